@@ -1,0 +1,1 @@
+"""Cassandra in bulk from Spark."""

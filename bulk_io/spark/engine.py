@@ -1,0 +1,111 @@
+"""Runs tasks as one Spark job. Only tasks and their small results cross the JVM."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from pyspark import AccumulatorParam
+from pyspark.sql import SparkSession
+
+from bulk_io.errors import RingsyncError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_STOP_TIMEOUT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """An error travels as a value: raised in a task, it would come back as a Java stack trace."""
+
+    index: int
+    result: Any = None
+    error: RingsyncError | None = None
+
+
+class _Mailbox(AccumulatorParam[Any]):
+    """A list in each task and a queue on the driver, which so hears of each task as it ends."""
+
+    def zero(self, value: Any) -> list[_Outcome]:
+        return []
+
+    def addInPlace(self, value1: Any, value2: list[_Outcome]) -> Any:
+        if isinstance(value1, list):
+            return value1 + value2
+        for outcome in value2:
+            value1.put(outcome)
+        return value1
+
+
+@dataclass(frozen=True)
+class SparkEngine:
+    spark: SparkSession
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        if not items:
+            return
+        context = self.spark.sparkContext
+        group = f"ringsync-{uuid4()}"
+        ended: SimpleQueue[_Outcome | None] = SimpleQueue()
+        mailbox: Any = context.accumulator(ended, _Mailbox())
+
+        def run_task(numbered: tuple[int, T]) -> _Outcome:
+            index, item = numbered
+            try:
+                outcome = _Outcome(index, result=function(item))
+            except RingsyncError as error:
+                outcome = _Outcome(index, error=error)
+            mailbox.add([outcome])
+            return outcome
+
+        def run_job() -> list[_Outcome]:
+            try:
+                context.setJobGroup(group, f"ringsync: {len(items)} tasks", interruptOnCancel=True)
+                tasks = context.parallelize(list(enumerate(items)), len(items))
+                return tasks.map(run_task).collect()
+            finally:
+                ended.put(None)
+
+        def outcomes() -> Iterator[_Outcome]:
+            yield from iter(ended.get, None)
+            # Accumulators are best effort, so the job's own result has the last word.
+            yield from job.result()
+
+        with ThreadPoolExecutor(1, thread_name_prefix="ringsync-spark") as pool:
+            job = pool.submit(run_job)
+            seen: set[int] = set()
+            try:
+                for outcome in outcomes():
+                    if outcome.error is not None:
+                        raise outcome.error
+                    if outcome.index not in seen:
+                        seen.add(outcome.index)
+                        yield outcome.result
+            finally:
+                if len(seen) < len(items):
+                    self._stop(group, job)
+
+    def _stop(self, group: str, job: Future[list[_Outcome]]) -> None:
+        """Cancel the job and see its tasks out, so that none writes after the caller's cleanup."""
+        while not job.done():  # a cancel that arrives before the job is submitted is lost
+            self.spark.sparkContext.cancelJobGroup(group)
+            wait([job], timeout=0.5)
+        deadline = time.monotonic() + _STOP_TIMEOUT_SECONDS
+        while self._has_active_tasks(group) and time.monotonic() < deadline:
+            time.sleep(0.1)
+
+    def _has_active_tasks(self, group: str) -> bool:
+        tracker = self.spark.sparkContext.statusTracker()
+        jobs = [job for job in map(tracker.getJobInfo, tracker.getJobIdsForGroup(group)) if job]
+        stages = [tracker.getStageInfo(stage) for job in jobs for stage in job.stageIds]
+        # The tracker lags: until it has seen the job end, its task counts may be stale.
+        return any(job.status == "RUNNING" for job in jobs) or any(
+            stage.numActiveTasks for stage in stages if stage
+        )

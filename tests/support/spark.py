@@ -1,0 +1,21 @@
+"""The one Spark session of a test run. A JVM takes seconds to start, and a process gets one."""
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def spark():
+    """Do not stop it, and restore any setting that you change."""
+    from bulk_io.spark.session import local_session
+
+    session = local_session(
+        {
+            "spark.master": "local[2]",
+            "spark.sql.shuffle.partitions": 2,
+            # Not UTC, so that a time shifted by the session's zone fails a test.
+            "spark.sql.session.timeZone": "Asia/Kathmandu",
+            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        }
+    )
+    yield session
+    session.stop()
