@@ -1,0 +1,1 @@
+"""Where synced tables land: one protocol, with DuckDB and Snowflake behind it."""

@@ -1,0 +1,148 @@
+"""What a sync hands to a warehouse, and what it gets back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from bulk_io.ring.model import Partitioner, TokenRange
+from bulk_io.schema.table import TableSchema
+
+LEDGER_FORMAT = 1
+WHOLE_TABLE = (TokenRange(),)
+
+
+@dataclass(frozen=True)
+class TargetName:
+    """Which ledger and which warehouse table. Known before the source is asked anything."""
+
+    source: str
+    """`keyspace.table`."""
+    into: str | None = None
+    """`schema.table`, where it is not named like the source."""
+    tenant_column: str | None = None
+    """Set where several sources share the table. The column holds `source`."""
+
+    @property
+    def schema(self) -> str:
+        return (self.into or self.source).partition(".")[0]
+
+    @property
+    def table(self) -> str:
+        return (self.into or self.source).partition(".")[2]
+
+
+@dataclass(frozen=True)
+class ColumnRules:
+    """Which source columns reach the warehouse, and in what form."""
+
+    include: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    hash: tuple[str, ...] = ()
+    hash_key: bytes = field(default=b"", repr=False)
+    types: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Target:
+    """One source table, as of this run's snapshot, and how it is kept."""
+
+    name: TargetName
+    source: TableSchema
+    partitioner: Partitioner
+    mode: Literal["mirror", "retain"] = "mirror"
+    apply: Literal["in_place", "deferred"] = "in_place"
+    changelog: bool = False
+    columns: ColumnRules = field(default_factory=ColumnRules)
+    quarantine: bool = False
+    transform: str | None = None
+    """`module:function`, from one Arrow batch to another."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """What the last committed sync left. Version 0 means that none has committed."""
+
+    version: int = 0
+    state: Mapping[str, Any] | None = None
+    """The planner's own JSON. The warehouse never looks inside."""
+    run_id: str | None = None
+    layout: Mapping[str, Any] | None = None
+    """The warehouse's own record of the table's columns and settings."""
+
+
+@dataclass(frozen=True)
+class StagedFile:
+    """A Parquet file, by local path or by a URI that pyarrow.fs opens."""
+
+    location: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class SyncRecord:
+    """What the history keeps of a sync, besides its counts."""
+
+    run_id: str
+    """Unique to this attempt."""
+    kind: str
+    """Such as `full`, `incremental` or `repair`."""
+    started_at: datetime
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Any JSON: reasons, the snapshot window, bytes fetched."""
+
+
+@dataclass(frozen=True)
+class ChangeSet:
+    """Within `dirty` and `replaced`, the table now holds exactly `rows`.
+
+    Each key is in `rows` at most once. Slices and ranges may overlap or repeat.
+    """
+
+    version: int
+    """The ledger version read before the snapshot."""
+    state: Mapping[str, Any]
+    record: SyncRecord
+    as_of: int
+    """The instant, in epoch seconds, at which `rows` were read. Rows that had by then expired
+    whole are deleted, wherever they are."""
+    rows: Sequence[StagedFile] = ()
+    """Batches that went through `Preparation.rows`."""
+    dirty: Sequence[StagedFile] = ()
+    """Key slices."""
+    replaced: Sequence[TokenRange] = ()
+    """WHOLE_TABLE for a full load."""
+    events: Sequence[StagedFile] = ()
+    """Batches that went through `Preparation.events`. They may repeat."""
+
+
+@dataclass(frozen=True)
+class Applied:
+    """What a change set did. Each key is counted once."""
+
+    version: int
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    unchanged: int = 0
+    quarantined: int = 0
+    events: int = 0
+
+
+@dataclass(frozen=True)
+class HistoryEntry:
+    record: SyncRecord
+    applied: Applied
+    as_of: datetime
+    committed_at: datetime
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    ledger: Ledger
+    rows: int = 0
+    """Live rows: not those that `retain` keeps."""
+    quarantined: int = 0
+    last_sync: HistoryEntry | None = None

@@ -1,0 +1,73 @@
+"""What every warehouse offers. No connection stays open between calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import pyarrow as pa
+
+from bulk_io.ring.model import TokenRange
+from pipelines.warehouse.model import (
+    Applied,
+    ChangeSet,
+    HistoryEntry,
+    Ledger,
+    TableStatus,
+    Target,
+    TargetName,
+)
+
+
+class Preparation(Protocol):
+    """Turns what a task reads into what it may stage. Picklable, and needs no connection."""
+
+    @property
+    def source_columns(self) -> tuple[str, ...]:
+        """The columns to read, along with the sync columns."""
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Of the batches that `rows` returns."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Files staged under one fingerprint cannot be loaded under another."""
+
+    def rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Hashes, transforms and converts. Raises ValueRefusedError for what does not fit."""
+
+    def events(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Removes or hashes the private values in changelog events."""
+
+
+class Warehouse(Protocol):
+    def ledger(self, name: TargetName) -> Ledger:
+        """Creates nothing. Raises NewerLedgerError for a format that this release lacks."""
+
+    def preparation(self, target: Target) -> Preparation:
+        """Refuses clashing names and impossible settings, so call it before any data moves."""
+
+    def reload_reason(self, target: Target, ledger: Ledger) -> str | None:
+        """Why the next change set must replace the whole table, such as changed settings."""
+
+    def expired_slices(self, target: Target, as_of: int) -> pa.Table:
+        """Key slices of rows that a TTL has changed by `as_of` and that must be read again."""
+
+    def apply(self, target: Target, changes: ChangeSet) -> Applied:
+        """Commits rows, events, ledger and history together, or none of them.
+
+        Raises FenceLostError if the ledger has moved, and OutcomeUnknownError if it cannot tell
+        whether the commit took effect. The staged files are left for the caller to remove.
+        """
+
+    def history(self, name: TargetName, limit: int = 20) -> list[HistoryEntry]:
+        """Newest first."""
+
+    def status(self, name: TargetName) -> TableStatus: ...
+
+    def rows(self, target: Target, tokens: TokenRange) -> Iterator[pa.RecordBatch]:
+        """The live rows of a range, in key order and in the form of `Preparation.schema`."""
+
+    def query(self, sql: str) -> Iterator[pa.RecordBatch]:
+        """A user's SELECT. Yields at least one batch, so that the columns are known."""
