@@ -1,0 +1,27 @@
+"""The interface of every source."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from bulk_io.schema.table import TableSchema
+from bulk_io.sources.model import TableSnapshot
+
+
+class Source(Protocol):
+    """Tables are named as `bulk_io.schema.names.parse_table_name` reads them."""
+
+    def tables(self) -> list[str]:
+        """Every user table and view, as `keyspace.table` with no quotes, sorted."""
+
+    def schema(self, table: str) -> TableSchema:
+        """The table's columns now. Only a snapshot's schema is sure to hold drop times."""
+
+    def snapshot(self, table: str, name: str | None = None) -> TableSnapshot:
+        """Freezes the table's files, unless the source was told to use an existing snapshot."""
+
+    def reopen(self, table: str, name: str) -> TableSnapshot:
+        """Lists an earlier snapshot again."""
+
+    def release(self, table: str, name: str) -> None:
+        """Clears a snapshot if ringsync made it. Safe to repeat; files are never touched."""
