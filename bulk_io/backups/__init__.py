@@ -1,0 +1,1 @@
+"""Cassandra's incremental backups: finding them, shipping them and purging them."""
