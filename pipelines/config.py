@@ -1,0 +1,147 @@
+"""ringsync.yaml as typed models. docs/configuration.md describes every key."""
+
+from __future__ import annotations
+
+import re
+from datetime import timedelta
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from bulk_io.errors import UsageError
+from bulk_io.ring.consistency import Consistency
+from pipelines.config_file import read_model
+from pipelines.config_types import (
+    AnyCase,
+    Duration,
+    Level,
+    LocalPath,
+    Location,
+    Locations,
+    Section,
+    Text,
+    Texts,
+    listed,
+)
+
+_NAMED_SCHEDULES = ("hourly", "daily", "on_backup")
+_CRON_LINE = re.compile(r"[\d*][\d*/,-]*( +[\w*/,#?-]+){4}")
+_TABLE_NAME = re.compile(r"[\w*?\[\]!-]+\.[\w*?\[\]!-]+")
+
+
+class SourceConfig(Section):
+    sidecar: Texts = ()
+    directories: Locations = ()
+    schema_file: Location | None = Field(None, alias="schema")
+    datacenter: Text | None = None
+    consistency: Level = Consistency.LOCAL_QUORUM
+    snapshot_ttl: Duration = timedelta(days=2)
+    backups: Locations = ()
+    backups_wait: Duration = timedelta(seconds=20)
+    backups_retention: Duration = timedelta(days=1)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.sidecar) == bool(self.directories):
+            raise ValueError("set exactly one of `sidecar` and `directories`.")
+        if self.backups and not self.sidecar:
+            raise ValueError(
+                "`backups` needs `sidecar`. To read backup files alone, list them as `directories`."
+            )
+        return self
+
+
+class WarehouseConfig(Section):
+    duckdb: LocalPath
+
+
+class TableConfig(Section):
+    name: Text
+    """`keyspace.table` as Cassandra stores it, or a pattern with `*`, `?` and `[...]`."""
+    mode: Annotated[Literal["mirror", "retain"], AnyCase] = "mirror"
+    apply: Annotated[Literal["in_place", "deferred"], AnyCase] = "in_place"
+    changelog: bool = False
+    schedule: Text | None = None
+    """`hourly`, `daily`, `on_backup` or a cron line. None: only when asked."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @field_validator("name")
+    @classmethod
+    def _qualified(cls, name: str) -> str:
+        name = unquoted(name)
+        if not _TABLE_NAME.fullmatch(name):
+            raise ValueError(f"{name!r} is not one keyspace.table, such as shop.orders or shop.*")
+        return name
+
+    @field_validator("schedule")
+    @classmethod
+    def _known_schedule(cls, schedule: str | None) -> str | None:
+        if schedule is None or _CRON_LINE.fullmatch(schedule):
+            return schedule
+        if (word := schedule.lower().lstrip("@").replace("-", "_")) in _NAMED_SCHEDULES:
+            return word
+        raise ValueError(
+            f"{schedule!r} is not hourly, daily, on_backup or a cron line of five fields."
+        )
+
+    @property
+    def is_pattern(self) -> bool:
+        return any(character in self.name for character in "*?[")
+
+    def matches(self, table: str) -> bool:
+        return fnmatchcase(table, self.name)
+
+
+class Config(Section):
+    source: SourceConfig
+    warehouse: WarehouseConfig
+    staging: Location = ".ringsync/staging"
+    engine: Annotated[Literal["auto", "spark", "local"], AnyCase] = "auto"
+    spark: dict[str, str] = Field(default_factory=dict)
+    """Spark's own settings, such as `spark.master`."""
+    tables: Annotated[tuple[TableConfig, ...], BeforeValidator(listed)]
+
+    @field_validator("tables")
+    @classmethod
+    def _each_once(cls, tables: tuple[TableConfig, ...]) -> tuple[TableConfig, ...]:
+        if not tables:
+            raise ValueError("list at least one table.")
+        seen = set()
+        for table in tables:
+            if table.name in seen:
+                raise ValueError(f"{table.name} is listed twice. Keep one of the two.")
+            seen.add(table.name)
+        return tables
+
+    @model_validator(mode="after")
+    def _backups_where_needed(self) -> Self:
+        for table in self.tables:
+            if not self.source.backups and (table.changelog or table.schedule == "on_backup"):
+                setting = "changelog: true" if table.changelog else "schedule: on_backup"
+                raise ValueError(f"{table.name} has `{setting}`, which needs `source.backups`.")
+        return self
+
+    def table(self, name: str) -> TableConfig:
+        """The settings of one table: its own entry, or else the first pattern that matches."""
+        entries = [table for table in self.tables if table.name == name] or [
+            table for table in self.tables if table.is_pattern and table.matches(name)
+        ]
+        if not entries:
+            raise UsageError(f"{name} is not in the configuration. Add it under `tables`.")
+        return entries[0]
+
+
+def unquoted(name: str) -> str:
+    """Keyspace and table names hold only letters, digits and `_`, so CQL's quotes add nothing."""
+    return name.strip().replace('"', "")
+
+
+def load_config(path: str | Path = "ringsync.yaml") -> Config:
+    """Contacts nothing. Paths in the result are absolute."""
+    return read_model(Path(path), Config)

@@ -1,0 +1,1 @@
+"""The four steps of a sync as plain functions. Start with `steps` and `runner`."""

@@ -1,0 +1,18 @@
+# What to sync, from where, to where. docs/configuration.md lists every key.
+# ${VAR} is read from the environment, and paths are relative to this file.
+source:
+  sidecar: [http://127.0.0.1:9043]   # or  directories: [path or URI, ...]
+  consistency: LOCAL_QUORUM
+  # datacenter: datacenter1          # may be left out where there is one
+  # backups: s3://bucket/cassandra   # incremental backups: cheaper syncs, and the changelog
+
+warehouse:
+  duckdb: warehouse.duckdb
+
+staging: .ringsync/staging           # a directory, or a URI such as s3://bucket/staging
+engine: auto                         # auto | spark | local
+
+tables:
+  - name: shop.orders                # patterns too: shop.tenant_*
+    mode: mirror                     # retain keeps deleted rows, marked by _deleted_at
+    schedule: hourly                 # hourly | daily | a cron line | on_backup
