@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+import pyarrow as pa
+
 from bulk_io.ring.model import Partitioner, TokenRange
 from bulk_io.schema.table import TableSchema
 
@@ -43,6 +45,10 @@ class ColumnRules:
     hash: tuple[str, ...] = ()
     hash_key: bytes = field(default=b"", repr=False)
     types: Mapping[str, str] = field(default_factory=dict)
+    rename: Mapping[str, str] = field(default_factory=dict)
+
+    def withholds(self, column: str) -> bool:
+        return column in self.exclude or (self.include is not None and column not in self.include)
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,8 @@ class Ledger:
     run_id: str | None = None
     layout: Mapping[str, Any] | None = None
     """The warehouse's own record of the table's columns and settings."""
+    needs_reload: bool = False
+    """Set around a change of the table's shape, so that a run killed there is mended."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +123,7 @@ class ChangeSet:
     replaced: Sequence[TokenRange] = ()
     """WHOLE_TABLE for a full load."""
     events: Sequence[StagedFile] = ()
-    """Batches that went through `Preparation.events`. They may repeat."""
+    """Batches of `event_schema`. They may repeat."""
 
 
 @dataclass(frozen=True)
@@ -146,3 +154,32 @@ class TableStatus:
     """Live rows: not those that `retain` keeps."""
     quarantined: int = 0
     last_sync: HistoryEntry | None = None
+
+
+def token_type(partitioner: Partitioner) -> pa.DataType:
+    return pa.int64() if partitioner is Partitioner.MURMUR3 else pa.binary()
+
+
+def event_schema(partitioner: Partitioner) -> pa.Schema:
+    """Of the changelog, staged and stored.
+
+    An event is stored once for each `event_id`, and not at all if its span `_from` to `_to` lies
+    within a wider one of the same `_group`.
+    """
+    return pa.schema(
+        [
+            ("key", pa.string()),
+            ("column", pa.string()),
+            ("element", pa.string()),
+            ("operation", pa.string()),
+            ("value", pa.string()),
+            ("written_at", pa.int64()),
+            ("ttl", pa.int32()),
+            ("expires_at", pa.int64()),
+            ("event_id", pa.string()),
+            ("_token", token_type(partitioner)),
+            ("_group", pa.string()),
+            ("_from", pa.binary()),
+            ("_to", pa.binary()),
+        ]
+    )

@@ -37,8 +37,11 @@ class Preparation(Protocol):
     def rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Hashes, transforms and converts. Raises ValueRefusedError for what does not fit."""
 
-    def events(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Removes or hashes the private values in changelog events."""
+    def conceal(self, column: str, values: pa.Array) -> pa.Array:
+        """The keyed hashes of a hashed source column; any other column's values as they are."""
+
+    def comparable(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """A batch of `rows` or of `Warehouse.rows`, in a form in which the two can be compared."""
 
 
 class Warehouse(Protocol):
