@@ -17,7 +17,6 @@ from pipelines.config_types import (
     AnyCase,
     Duration,
     Level,
-    LocalPath,
     Location,
     Locations,
     Section,
@@ -25,6 +24,7 @@ from pipelines.config_types import (
     Texts,
     listed,
 )
+from pipelines.config_warehouse import ColumnsConfig, TransformReference, WarehouseConfig
 
 _NAMED_SCHEDULES = ("hourly", "daily", "on_backup")
 _CRON_LINE = re.compile(r"[\d*][\d*/,-]*( +[\w*/,#?-]+){4}")
@@ -53,10 +53,6 @@ class SourceConfig(Section):
         return self
 
 
-class WarehouseConfig(Section):
-    duckdb: LocalPath
-
-
 class TableConfig(Section):
     name: Text
     """`keyspace.table` as Cassandra stores it, or a pattern with `*`, `?` and `[...]`."""
@@ -65,6 +61,12 @@ class TableConfig(Section):
     changelog: bool = False
     schedule: Text | None = None
     """`hourly`, `daily`, `on_backup` or a cron line. None: only when asked."""
+    columns: ColumnsConfig = ColumnsConfig()
+    quarantine: bool = False
+    transform: TransformReference | None = None
+    into: Text | None = None
+    """`schema.table` in the warehouse, if not named like the source."""
+    tenant_column: Text | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -89,6 +91,21 @@ class TableConfig(Section):
         raise ValueError(
             f"{schedule!r} is not hourly, daily, on_backup or a cron line of five fields."
         )
+
+    @field_validator("into")
+    @classmethod
+    def _one_table(cls, into: str | None) -> str | None:
+        if into is not None and not re.fullmatch(r"\w+\.\w+", into := unquoted(into)):
+            raise ValueError(f"{into!r} is not one schema.table, such as shop.all_orders.")
+        return into
+
+    @model_validator(mode="after")
+    def _tenants_told_apart(self) -> Self:
+        if self.into and self.is_pattern and not self.tenant_column:
+            raise ValueError("a pattern with `into` needs a `tenant_column`, such as `tenant`.")
+        if self.tenant_column and not self.into:
+            raise ValueError("`tenant_column` needs `into`, the table that the tenants share.")
+        return self
 
     @property
     def is_pattern(self) -> bool:
@@ -117,6 +134,15 @@ class Config(Section):
             if table.name in seen:
                 raise ValueError(f"{table.name} is listed twice. Keep one of the two.")
             seen.add(table.name)
+        shared: dict[str, tuple[TableConfig, object]] = {}
+        for table in tables:
+            form = (table.tenant_column, table.mode, table.apply)
+            first, first_form = shared.setdefault((table.into or table.name).lower(), (table, form))
+            if first is not table and not (table.tenant_column and form == first_form):
+                raise ValueError(
+                    f"{first.name} and {table.name} would load into one warehouse table. Give one "
+                    "another `into`, or give both the same `tenant_column`, `mode` and `apply`."
+                )
         return tables
 
     @model_validator(mode="after")

@@ -54,8 +54,8 @@ class Warehouse(Protocol):
     def reload_reason(self, target: Target, ledger: Ledger) -> str | None:
         """Why the next change set must replace the whole table, such as changed settings."""
 
-    def expired_slices(self, target: Target, as_of: int) -> pa.Table:
-        """Key slices of rows that a TTL has changed by `as_of` and that must be read again."""
+    def expired_slices(self, target: Target, as_of: int) -> Iterator[pa.RecordBatch]:
+        """In token order, the rows that a TTL has changed by `as_of` and that must be re-read."""
 
     def apply(self, target: Target, changes: ChangeSet) -> Applied:
         """Commits rows, events, ledger and history together, or none of them.

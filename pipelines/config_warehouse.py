@@ -1,0 +1,106 @@
+"""The parts of ringsync.yaml that say where rows go, and in what form."""
+
+from __future__ import annotations
+
+import os
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, HttpUrl, SecretStr, ValidationInfo, model_validator
+
+from bulk_io.errors import UsageError
+from pipelines.config_types import Duration, LocalPath, Section, Text, Texts
+
+_SHORTEST_HASH_KEY = 16
+
+
+def _three_parts(name: str) -> str:
+    if name.count(".") != 2 or not all(name.lstrip("@").split(".")):
+        raise ValueError("write it in full, as database.schema.stage.")
+    return name.lstrip("@")
+
+
+def _transform(reference: str, info: ValidationInfo) -> str:
+    location, _, function = reference.rpartition(":")
+    if not location or not function.isidentifier():
+        raise ValueError("write it as file.py:function or as module:function.")
+    if not location.endswith(".py"):
+        return reference
+    directory: Path = (info.context or {}).get("directory") or Path.cwd()
+    return f"{directory / Path(location).expanduser()}:{function}"
+
+
+TransformReference = Annotated[Text, AfterValidator(_transform)]
+
+
+class ExternalStageConfig(Section):
+    name: Annotated[Text, AfterValidator(_three_parts)]
+    url: Text
+    """Where the stage points, spelt as in `staging`."""
+
+
+class SnowflakeConfig(Section):
+    account: Text
+    user: Text
+    private_key_file: LocalPath | None = None
+    private_key_passphrase: SecretStr | None = None
+    token: SecretStr | None = None
+    """A programmatic access token, in place of a key pair."""
+    database: Text
+    warehouse: Text
+    role: Text | None = None
+    url: HttpUrl | None = None
+    """Where the account's address is not the usual one, as with private connectivity."""
+    external_stage: ExternalStageConfig | None = None
+    login_timeout: Duration = timedelta(minutes=1)
+    lock_timeout: Duration = timedelta(minutes=30)
+
+    @model_validator(mode="after")
+    def _one_way_in(self) -> Self:
+        if bool(self.private_key_file) == bool(self.token):
+            raise ValueError("set exactly one of `private_key_file` and `token`.")
+        return self
+
+
+class WarehouseConfig(Section):
+    duckdb: LocalPath | None = None
+    snowflake: SnowflakeConfig | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.duckdb is None) == (self.snowflake is None):
+            raise ValueError("set exactly one of `duckdb` and `snowflake`.")
+        return self
+
+
+class ColumnsConfig(Section):
+    include: Texts | None = None
+    exclude: Texts = ()
+    hash: Texts = ()
+    hash_key: SecretStr | None = None
+    """By default the environment variable RINGSYNC_HASH_KEY."""
+    types: dict[str, Text] = Field(default_factory=dict)
+    rename: dict[str, Text] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in self.hash:
+            if name in self.exclude or (self.include is not None and name not in self.include):
+                raise ValueError(f"{name} is both hashed and left out. Choose one.")
+        return self
+
+    def secret_key(self) -> bytes:
+        """Empty if nothing is hashed. Read only now, so that listing tables needs no secret."""
+        if not self.hash:
+            return b""
+        given = self.hash_key.get_secret_value() if self.hash_key else None
+        # A secret that comes from a file often ends in a newline, which is not part of it.
+        key = (given or os.environ.get("RINGSYNC_HASH_KEY", "")).strip()
+        if len(key) < _SHORTEST_HASH_KEY:
+            raise UsageError(
+                f"columns.hash needs a secret key of at least {_SHORTEST_HASH_KEY} characters. "
+                "Set the environment variable RINGSYNC_HASH_KEY, for example to the output of "
+                "`openssl rand -hex 32`, and keep it."
+            )
+        return key.encode()

@@ -1,0 +1,237 @@
+"""The statements that apply a change set, all inside the fenced transaction.
+
+First each key that changes gets an outcome: inserted, updated or deleted. Then only those keys
+are touched, so a row that is staged as it already stands is not rewritten.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from pipelines.warehouse import deferred
+from pipelines.warehouse.dialect import quote
+from pipelines.warehouse.layout import OWN_COLUMNS, Layout, StoredColumn
+from pipelines.warehouse.ledger import instant_parameter, instant_text
+from pipelines.warehouse.model import Applied, ChangeSet
+from pipelines.warehouse.names import Relation, Relations
+from pipelines.warehouse.predicates import (
+    KEYS,
+    Condition,
+    in_ranges,
+    keys_of,
+    live_rows,
+    own_rows,
+    same_key,
+)
+from pipelines.warehouse.session import Session
+from pipelines.warehouse.staging import Staged
+from pipelines.warehouse.types import holds_floats
+
+
+class Writer:
+    """In all statements `t` is the target, `s` the staged rows, and `o` the outcomes."""
+
+    def __init__(
+        self,
+        session: Session,
+        layout: Layout,
+        changes: ChangeSet,
+        staged: Staged,
+        table_columns: Sequence[str],
+    ) -> None:
+        self._session, self._layout, self._changes, self._staged = session, layout, changes, staged
+        self._table_columns = table_columns
+        name = layout.target.name
+        self._relations = Relations.of(name)
+        self._public = session.name(self._relations.public)
+        self._outcomes = session.name(staged.outcomes)
+        self._retains = layout.target.mode == "retain"
+        self._own = own_rows("t", name, layout.dialect)
+        self._live = live_rows("t", name, layout.dialect, retains=self._retains)
+        self._now = (instant_parameter(session), [instant_text(datetime.now(UTC))])
+        self._tenant = {
+            layout.dialect.identifier(column.name): ("?", [name.source])
+            for column in layout.tenant_columns
+        }
+
+    def write_rows(self) -> Applied:
+        self._find_arrivals()
+        self._find_departures()
+        found = f"SELECT _outcome, COUNT(*) FROM {self._outcomes} GROUP BY _outcome"
+        counts = {outcome: int(count) for outcome, count in self._session.fetch(found)}
+        if counts and self._layout.target.apply == "deferred":
+            self._write_deferred(counts)
+        elif counts:
+            self._write(self._relations.public, counts)
+        unchanged = self._staged.kept_count - counts.get("inserted", 0) - counts.get("updated", 0)
+        return Applied(self._changes.version + 1, **counts, unchanged=unchanged)
+
+    def write_quarantine(self) -> int:
+        """Replaces the set-aside rows in the change set's reach, and counts the refused ones."""
+        session, layout = self._session, self._layout
+        table = session.name(self._relations.quarantine)
+        for joined, condition in self._reach():
+            where = condition & self._own
+            using = f"USING {joined}" if joined else ""
+            session.execute(f"DELETE FROM {table} AS t {using} WHERE {where.sql}", where.parameters)
+        if self._staged.rows is None or not layout.sets_aside:
+            return 0
+        rows = f"{session.name(self._staged.rows)} AS s"
+        session.execute(
+            f"DELETE FROM {table} AS t USING {rows} WHERE {same_key('t', 's')} AND {self._own.sql}",
+            self._own.parameters,
+        )
+        values = self._staged_values(layout.aside_columns + layout.sync_columns)
+        self._insert(table, values, Condition(f"{rows} WHERE s._reason IS NOT NULL"))
+        return session.count(f"{rows} WHERE s._refused_column IS NOT NULL")
+
+    def _find_arrivals(self) -> None:
+        if not self._staged.kept_count:
+            return
+        live = self._live
+        self._session.execute(
+            f"INSERT INTO {self._outcomes} SELECT {keys_of('s')}, "
+            "CASE WHEN t._partition_key IS NULL THEN 'inserted' ELSE 'updated' END "
+            f"FROM {self._staged.kept} AS s "
+            f"LEFT JOIN {self._public} AS t ON {same_key('t', 's')} AND {live.sql} "
+            f"WHERE t._partition_key IS NULL OR {' OR '.join(self._differences())}",
+            live.parameters,
+        )
+        if self._changes.replaced:
+            # Someone may have doubled a row, and a reload must mend that too.
+            where = self._replaced() & live
+            self._session.execute(
+                f"INSERT INTO {self._outcomes} SELECT {keys_of('t')}, 'updated' "
+                f"FROM (SELECT {KEYS} FROM {self._public} AS t WHERE {where.sql} "
+                f"GROUP BY {KEYS} HAVING COUNT(*) > 1) AS t "
+                f"JOIN {self._staged.kept} AS s ON {same_key('t', 's')} "
+                "WHERE NOT EXISTS "
+                f"(SELECT 1 FROM {self._outcomes} AS o WHERE {same_key('t', 'o')})",
+                where.parameters,
+            )
+
+    def _differences(self) -> Iterator[str]:
+        layout = self._layout
+        for column in layout.columns + layout.sync_columns[3:]:
+            name = layout.dialect.identifier(column.name)
+            yield f"t.{name} IS DISTINCT FROM s.{name}"
+            if holds_floats(column.type.staged):
+                # SQL calls -0.0 and 0.0 equal.
+                yield f"CAST(t.{name} AS VARCHAR) IS DISTINCT FROM CAST(s.{name} AS VARCHAR)"
+        # Columns kept for retained rows or for other tenants are null in this source's live rows.
+        known = [column.name for column in layout.table_columns] + list(OWN_COLUMNS)
+        stored = {layout.dialect.stored_name(name) for name in known}
+        yield from (f"t.{quote(c)} IS NOT NULL" for c in self._table_columns if c not in stored)
+
+    def _find_departures(self) -> None:
+        selects, parameters = [], list[object]()
+        for joined, condition in self._reach():
+            where = condition & self._live
+            source = f"JOIN {joined} ON" if joined else "WHERE"
+            selects.append(f"SELECT {keys_of('t')} FROM {self._public} AS t {source} {where.sql}")
+            parameters += where.parameters
+        unstaged = (
+            f"WHERE NOT EXISTS (SELECT 1 FROM {self._staged.kept} AS s WHERE {same_key('r', 's')})"
+            if self._staged.kept_count
+            else ""
+        )
+        self._session.execute(
+            f"INSERT INTO {self._outcomes} SELECT DISTINCT {keys_of('r')}, 'deleted' "
+            f"FROM ({' UNION ALL '.join(selects)}) AS r {unstaged}",
+            parameters,
+        )
+
+    def _reach(self) -> Iterator[tuple[str | None, Condition]]:
+        """The rows that stay only if staged: each part as a relation to join, if any, and how."""
+        as_of = instant_text(datetime.fromtimestamp(self._changes.as_of, UTC))
+        expired = f"t._expires_whole AND t._expires_at <= {instant_parameter(self._session)}"
+        yield None, Condition(expired, [as_of])
+        if self._changes.replaced:
+            yield None, self._replaced()
+        if self._staged.dirty:
+            slices = f"SELECT DISTINCT * FROM {self._session.name(self._staged.dirty)}"
+            partition = "t._token = d._token AND t._partition_key = d._partition_key"
+            # As a range, each single row would be compared with every row of its partition.
+            yield (
+                f"({slices} WHERE _from = _to) AS d",
+                Condition(f"{partition} AND t._clustering_key = d._from"),
+            )
+            yield (
+                f"({slices} WHERE _from <> _to) AS d",
+                Condition(f"{partition} AND t._clustering_key BETWEEN d._from AND d._to"),
+            )
+
+    def _replaced(self) -> Condition:
+        return in_ranges("t", self._changes.replaced, self._layout.target.partitioner)
+
+    def _write_deferred(self, counts: dict[str, int]) -> None:
+        session, relations = self._session, self._relations
+        waiting = session.count(session.name(relations.pending))
+        room = session.count(session.name(relations.base)) * deferred.FOLD_AT
+        overflows = waiting + sum(counts.values()) > room
+        if overflows and not waiting:
+            self._write(relations.base, counts)
+            return
+        self._write(relations.pending, counts)
+        if "deleted" in counts:
+            self._hide_base_rows()
+        if overflows:
+            deferred.fold(session, self._layout.target.name, self._table_columns)
+
+    def _write(self, relation: Relation, counts: dict[str, int]) -> None:
+        session, own = self._session, self._own
+        table = session.name(relation)
+        changed = f"{self._outcomes} AS o WHERE {same_key('t', 'o')} AND {own.sql}"
+        if self._retains and "deleted" in counts:
+            now, now_parameters = self._now
+            session.execute(
+                f"UPDATE {table} AS t SET _deleted_at = {now} FROM {changed} "
+                "AND o._outcome = 'deleted'",
+                [*now_parameters, *own.parameters],
+            )
+        # An inserted key may still have a retained row, or a pending removal.
+        spared = " AND o._outcome <> 'deleted'" if self._retains else ""
+        session.execute(f"DELETE FROM {table} AS t USING {changed}{spared}", own.parameters)
+        if counts.keys() - {"deleted"}:
+            values = self._staged_values(self._layout.columns + self._layout.sync_columns)
+            if relation == self._relations.pending:
+                values["_removed"] = ("FALSE", [])
+            arriving = f"SELECT 1 FROM {self._outcomes} AS o WHERE {same_key('s', 'o')}"
+            rows = f"{self._staged.kept} AS s WHERE EXISTS ({arriving}) {deferred.LOAD_ORDER}"
+            self._insert(table, values, Condition(rows))
+
+    def _hide_base_rows(self) -> None:
+        """Gives each deleted key a pending row: a removal, or in `retain` the row, marked."""
+        session, dialect = self._session, self._layout.dialect
+        pending = session.name(self._relations.pending)
+        if not self._retains:
+            values = {key: (f"o.{key}", list[str]()) for key in KEYS.split(", ")}
+            values |= {**self._tenant, "_removed": ("TRUE", [])}
+            deleted = f"{self._outcomes} AS o WHERE o._outcome = 'deleted'"
+            self._insert(pending, values, Condition(deleted))
+            return
+        values = {quote(column): (f"t.{quote(column)}", []) for column in self._table_columns}
+        values |= {dialect.identifier("_deleted_at"): self._now, "_removed": ("FALSE", [])}
+        # Keys that were already pending are marked by now, so they are no longer live.
+        rows = f"{self._public} AS t JOIN {self._outcomes} AS o ON {same_key('t', 'o')}"
+        self._insert(
+            pending, values, Condition(f"{rows} WHERE o._outcome = 'deleted'") & self._live
+        )
+
+    def _staged_values(self, columns: Sequence[StoredColumn]) -> dict[str, tuple[str, list[str]]]:
+        names = [self._layout.dialect.identifier(column.name) for column in columns]
+        return (
+            {name: (f"s.{name}", []) for name in names} | self._tenant | {"_synced_at": self._now}
+        )
+
+    def _insert(
+        self, table: str, values: dict[str, tuple[str, list[str]]], rows: Condition
+    ) -> None:
+        """`values` has each column's expression and its parameters; `rows` follows FROM."""
+        expressions = ", ".join(expression for expression, _ in values.values())
+        parameters = [parameter for _, bound in values.values() for parameter in bound]
+        self._session.execute(
+            f"INSERT INTO {table} ({', '.join(values)}) SELECT {expressions} FROM {rows.sql}",
+            [*parameters, *rows.parameters],
+        )

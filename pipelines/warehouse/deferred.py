@@ -1,0 +1,76 @@
+"""`apply: deferred`: a view over a base table and a small table of pending changes.
+
+The pending table has the base's columns and `_removed`, and at most one row for each key.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import median
+
+from pipelines.warehouse.dialect import quote
+from pipelines.warehouse.model import HistoryEntry, TargetName
+from pipelines.warehouse.names import Relations
+from pipelines.warehouse.predicates import same_key
+from pipelines.warehouse.session import Session
+
+FOLD_AT = 0.05
+"""The pending rows' share of the base at which they are folded in."""
+
+LOAD_ORDER = "ORDER BY CAST(_expires_at AS DATE), _token"
+"""Rows that expire together share blocks, so that deleting them rewrites few."""
+
+_ROWS_IN_A_MICRO_PARTITION = 200_000
+_LARGE_TABLE = 50_000_000
+
+
+def view_select(session: Session, name: TargetName, columns: Sequence[str]) -> str:
+    base, pending, matches = _parts(session, name)
+    listed = ", ".join(map(quote, columns))
+    return (
+        f"SELECT {listed} FROM {base} AS b "
+        f"WHERE NOT EXISTS (SELECT 1 FROM {pending} AS p WHERE {matches}) "
+        f"UNION ALL SELECT {listed} FROM {pending} WHERE NOT _removed"
+    )
+
+
+def fold(session: Session, name: TargetName, columns: Sequence[str]) -> None:
+    """Inside a transaction. The view's rows stay the same."""
+    base, pending, matches = _parts(session, name)
+    listed = ", ".join(map(quote, columns))
+    session.execute(f"DELETE FROM {base} AS b USING {pending} AS p WHERE {matches}")
+    session.execute(
+        f"INSERT INTO {base} ({listed}) SELECT {listed} FROM {pending} "
+        f"WHERE NOT _removed {LOAD_ORDER}"
+    )
+    session.execute(f"DELETE FROM {pending}")
+
+
+def advice(rows: int, history: Sequence[HistoryEntry]) -> str | None:
+    """For a table kept in place on Snowflake: a recommendation, if syncs rewrite much of it.
+
+    Changed keys fall evenly over the micro-partitions, and each one touched is written anew.
+    Inserted rows touch none.
+    """
+    touched = [
+        entry.applied.updated + entry.applied.deleted
+        for entry in history
+        if entry.record.kind != "full"
+    ]
+    if rows < _LARGE_TABLE or not touched:
+        return None
+    keys = median(touched)
+    share = 1 - math.exp(-keys * _ROWS_IN_A_MICRO_PARTITION / rows)
+    if share < 0.25 or keys > rows * FOLD_AT / 2:
+        return None
+    return (
+        f"Recent syncs changed about {keys:,.0f} of {rows:,} rows each. If those are scattered, "
+        f"Snowflake rewrites some {share:.0%} of the table every time. Set `apply: deferred`."
+    )
+
+
+def _parts(session: Session, name: TargetName) -> tuple[str, str, str]:
+    relations = Relations.of(name)
+    tenant = name.tenant_column and session.dialect.identifier(name.tenant_column)
+    return session.name(relations.base), session.name(relations.pending), same_key("b", "p", tenant)

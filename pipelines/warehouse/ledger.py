@@ -1,0 +1,214 @@
+"""The ledger, its fence, and the history of syncs.
+
+Each target has a ledger table of its own, because Snowflake locks whole tables. It holds one row
+for each source that loads into the target.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+
+from bulk_io.errors import UsageError
+from pipelines.warehouse.errors import FenceLostError, NewerLedgerError
+from pipelines.warehouse.layout import INSTANT, own_columns
+from pipelines.warehouse.model import (
+    LEDGER_FORMAT,
+    Applied,
+    ChangeSet,
+    HistoryEntry,
+    Ledger,
+    SyncRecord,
+    TargetName,
+)
+from pipelines.warehouse.names import HISTORY, OWN_SCHEMA, Relations
+from pipelines.warehouse.session import Parameters, Session
+from pipelines.warehouse.types import sql_type
+
+_LEDGER_FIELDS = {
+    "source": pa.string(),
+    "format": pa.int64(),
+    "version": pa.int64(),
+    "run_id": pa.string(),
+    "state": pa.string(),
+    "layout": pa.string(),
+    "needs_reload": pa.bool_(),
+}
+_HISTORY_FIELDS = {
+    "source": pa.string(),
+    "target": pa.string(),
+    "run_id": pa.string(),
+    "kind": pa.string(),
+    "started_at": INSTANT,
+    "as_of": INSTANT,
+    "committed_at": INSTANT,
+    **{count.name: pa.int64() for count in fields(Applied)},
+    "details": pa.string(),
+}
+
+
+def instant_text(instant: datetime) -> str:
+    """Instants are bound as text with an offset, so that no session's zone can shift them."""
+    return instant.astimezone(UTC).isoformat(" ", "milliseconds")
+
+
+def instant_parameter(session: Session) -> str:
+    return f"CAST(? AS {sql_type(INSTANT, session.dialect)})"
+
+
+class LedgerTable:
+    def __init__(self, session: Session, name: TargetName) -> None:
+        self._session = session
+        self._name = name
+        self._relations = Relations.of(name)
+        self._table = session.name(self._relations.ledger)
+
+    def read(self) -> Ledger | None:
+        """None if this source has no row yet."""
+        session, name = self._session, self._name
+        if session.describe(self._relations.ledger) is None:
+            return None
+        # Other sources' states can be large, and only the format is sure to be in a newer table.
+        listed = session.fetch(f"SELECT source, format FROM {self._table}")
+        for source, ledger_format in listed:
+            if ledger_format > LEDGER_FORMAT:
+                raise NewerLedgerError(
+                    f"{name.source}: its ledger has format {ledger_format}, and this release of "
+                    f"ringsync knows {LEDGER_FORMAT}. Nothing was changed. Upgrade ringsync."
+                )
+            if source != name.source and name.tenant_column is None:
+                raise UsageError(
+                    f"{name.source}: the warehouse table {self._relations.public} is loaded from "
+                    f"{source}. Choose another table with `into: schema.table`, or drop "
+                    f"{self._relations.public} and {self._relations.ledger} to start again."
+                )
+        rows = session.fetch(
+            f"SELECT version, state, run_id, layout, needs_reload FROM {self._table} "
+            "WHERE source = ?",
+            [name.source],
+        )
+        if not rows:
+            return None
+        version, state, run_id, layout, needs_reload = rows[0]
+        return Ledger(int(version), _parse(state), run_id, _parse(layout), needs_reload)
+
+    def other_layouts(self) -> dict[str, Mapping[str, Any]]:
+        """Those of the other sources in a shared table."""
+        if self._name.tenant_column is None:
+            return {}
+        rows = self._session.fetch(
+            f"SELECT source, layout FROM {self._table} WHERE source <> ? AND layout IS NOT NULL",
+            [self._name.source],
+        )
+        return {source: json.loads(layout) for source, layout in rows}
+
+    def create(self) -> None:
+        """The row must exist before the transaction, since only an UPDATE can fence."""
+        session = self._session
+        session.create_schema(OWN_SCHEMA)
+        for table, kinds in ((HISTORY, _HISTORY_FIELDS), (self._relations.ledger, _LEDGER_FIELDS)):
+            columns = session.definitions(own_columns(kinds.items(), session.dialect))
+            session.execute(f"CREATE TABLE IF NOT EXISTS {session.name(table)} ({columns})")
+        # Unlike INSERT, MERGE locks the table, so two first runs cannot both add the row.
+        session.execute(
+            f"MERGE INTO {self._table} AS l USING (SELECT ? AS source) AS s "
+            "ON l.source = s.source WHEN NOT MATCHED THEN "
+            "INSERT (source, format, version, needs_reload) "
+            f"VALUES (s.source, {LEDGER_FORMAT}, 0, FALSE)",
+            [self._name.source],
+        )
+
+    def version(self) -> int:
+        select = f"SELECT version FROM {self._table} WHERE source = ?"
+        return int(self._session.fetch(select, [self._name.source])[0][0])
+
+    def demand_reload(self, *, of_every_source: bool = False) -> None:
+        update = f"UPDATE {self._table} SET needs_reload = TRUE"
+        if of_every_source:
+            self._session.execute(update)
+        else:
+            self._session.execute(f"{update} WHERE source = ?", [self._name.source])
+
+    def advance(
+        self,
+        changes: ChangeSet,
+        state: tuple[str, Parameters],
+        layout: Mapping[str, Any],
+        *,
+        reloads: bool,
+    ) -> None:
+        """The fence. It must be the first statement of the transaction that changes data."""
+        state_sql, state_parameters = state
+        changed = self._session.execute(
+            f"UPDATE {self._table} SET state = {state_sql}, layout = ?, run_id = ?, "
+            f"version = version + 1, format = {LEDGER_FORMAT}, needs_reload = FALSE "
+            "WHERE source = ? AND version = ?" + ("" if reloads else " AND NOT needs_reload"),
+            [
+                *state_parameters,
+                json.dumps(layout),
+                changes.record.run_id,
+                self._name.source,
+                changes.version,
+            ],
+        )
+        if changed != 1:
+            raise self.fence_lost(changes)
+
+    def fence_lost(self, changes: ChangeSet) -> FenceLostError:
+        return FenceLostError(
+            f"{self._name.source}: another sync changed the table after this one read version "
+            f"{changes.version} of its ledger. This one loaded nothing. The next sync picks up "
+            "whatever is still missing."
+        )
+
+    def add_history(self, changes: ChangeSet, applied: Applied) -> None:
+        record = changes.record
+        row = {
+            "source": self._name.source,
+            "target": str(self._relations.public),
+            "run_id": record.run_id,
+            "kind": record.kind,
+            "started_at": instant_text(record.started_at),
+            "as_of": instant_text(datetime.fromtimestamp(changes.as_of, UTC)),
+            "committed_at": instant_text(datetime.now(UTC)),
+            **asdict(applied),
+            "details": json.dumps(record.details),
+        }
+        instant = instant_parameter(self._session)
+        values = ", ".join(instant if _HISTORY_FIELDS[name] == INSTANT else "?" for name in row)
+        self._session.execute(
+            f"INSERT INTO {self._session.name(HISTORY)} ({', '.join(row)}) SELECT {values}",
+            list(row.values()),
+        )
+
+    def history(self, limit: int, run_id: str | None = None) -> list[HistoryEntry]:
+        if self._session.describe(HISTORY) is None:
+            return []
+        rows = self._session.fetch(
+            f"SELECT {', '.join(_HISTORY_FIELDS)} FROM {self._session.name(HISTORY)} "
+            f"WHERE source = ? AND target = ? {'AND run_id = ?' if run_id else ''} "
+            f"ORDER BY committed_at DESC, version DESC LIMIT {limit:d}",
+            [self._name.source, str(self._relations.public), *([run_id] if run_id else [])],
+        )
+        return [_entry(dict(zip(_HISTORY_FIELDS, row, strict=True))) for row in rows]
+
+
+def _entry(row: dict[str, Any]) -> HistoryEntry:
+    started_at, as_of, committed_at = (
+        row[name].astimezone(UTC) for name in ("started_at", "as_of", "committed_at")
+    )
+    return HistoryEntry(
+        SyncRecord(row["run_id"], row["kind"], started_at, json.loads(row["details"])),
+        Applied(**{count.name: int(row[count.name]) for count in fields(Applied)}),
+        as_of,
+        committed_at,
+    )
+
+
+def _parse(text: str | None) -> Any:
+    return None if text is None else json.loads(text)

@@ -1,0 +1,313 @@
+"""Gives a target's tables the shape that its layout needs.
+
+Snowflake commits each DDL statement by itself. So every step starts from what the catalog shows,
+and a run that is killed between two steps leaves nothing that the next one cannot finish.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from bulk_io.errors import SchemaError, UsageError
+from pipelines.warehouse import deferred
+from pipelines.warehouse.dialect import quote
+from pipelines.warehouse.layout import KEY_COLUMNS, Layout, StoredColumn, own_columns
+from pipelines.warehouse.ledger import LedgerTable
+from pipelines.warehouse.model import Ledger
+from pipelines.warehouse.names import Relation, Relations
+from pipelines.warehouse.privacy import retained_values
+from pipelines.warehouse.session import Session
+from pipelines.warehouse.staging import Staged, event_columns
+
+_SUPERSEDED = re.compile(r"(.+)__until_\d+", re.IGNORECASE | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The tables as they now are."""
+
+    columns: list[str]
+    has_changelog: bool
+    has_quarantine: bool
+
+
+def check_ownership(session: Session, layout: Layout, ledger: Ledger) -> None:
+    """Refuses tables that someone else made, and changes that would lose rows."""
+    target, stored_name = layout.target, layout.dialect.stored_name
+    relations, source = Relations.of(target.name), target.name.source
+    needed = [(relations.public, "_clustering_key", "_refused_row")]
+    needed += [(relations.changelog, "_group", "_clustering_key")] * target.changelog
+    needed += [(relations.quarantine, "_refused_row", "_group")] * layout.sets_aside
+    for relation, mark, foreign_mark in needed:
+        columns = session.describe(relation)
+        if columns is None:
+            continue
+        if stored_name(mark) not in columns or stored_name(foreign_mark) in columns:
+            raise UsageError(
+                f"{source}: the warehouse already has a table {relation} that does not come from "
+                "it. Drop or rename that table, or choose another with `into: schema.table`."
+            )
+        if relation != relations.public:
+            continue
+        now = layout.record()
+        for setting in ("tenant_column", "partitioner"):
+            if ledger.layout and ledger.layout[setting] != now[setting]:
+                raise UsageError(
+                    f"{source}: {relation} was loaded with another {setting}. Drop it, along with "
+                    f"{relations.ledger}, or choose another table with `into: schema.table`."
+                )
+        retained = f"{session.name(relation)} WHERE _deleted_at IS NOT NULL"
+        stops_retaining = target.mode == "mirror" and stored_name("_deleted_at") in columns
+        if stops_retaining and (count := session.count(retained)):
+            raise UsageError(
+                f"{source}: {relation} retains {count:,} deleted rows, which `mode: mirror` would "
+                "remove for good. Set `mode: retain`, or drop the table to load it afresh."
+            )
+
+
+def missing_part(session: Session, layout: Layout, before: Mapping[str, Any]) -> str | None:
+    """What the ledger says was loaded, and the warehouse no longer has."""
+    relations, stored_name = Relations.of(layout.target.name), layout.dialect.stored_name
+    tables = [relations.public]
+    tables += [relations.base, relations.pending] * (before["apply"] == "deferred")
+    for relation in tables:
+        columns = session.describe(relation)
+        if columns is None:
+            return f"the warehouse has no table {relation}"
+        for name, *_ in before["columns"].values():
+            if stored_name(name) not in columns:
+                return f"{relation} has no column {name}"
+    if (before["quarantine"] or before["transform"]) and not session.describe(relations.quarantine):
+        return f"the warehouse has no table {relations.quarantine}"
+    return None
+
+
+class Migration:
+    def __init__(self, session: Session, layout: Layout, ledger: Ledger, staged: Staged) -> None:
+        self._session, self._layout, self._ledger, self._staged = session, layout, ledger, staged
+        self._name = layout.target.name
+        self._relations = Relations.of(self._name)
+        self._ledgers = LedgerTable(session, self._name)
+        self._stored_name = layout.dialect.stored_name
+        self._wanted = {self._stored_name(column.name): column for column in layout.table_columns}
+        self._defers = layout.target.apply == "deferred"
+
+    def run(self, *, reloads: bool) -> Shape:
+        """Columns are renamed, retyped and dropped only if the whole table is then reloaded."""
+        session, relations, layout = self._session, self._relations, self._layout
+        main = relations.base if self._defers else relations.public
+        if (
+            self._ledger.layout is None
+            or self._ledger.layout["apply"] != layout.target.apply
+            or reloads
+        ):
+            self._switch_apply()
+        tables = {main: layout.table_columns}
+        if self._defers:
+            tables[relations.pending] = layout.table_columns + own_columns(
+                [("_removed", pa.bool_())], layout.dialect
+            )
+        present = session.describe(main)
+        if present is None:
+            # Every source's rows went with the table.
+            self._ledgers.demand_reload(of_every_source=True)
+            session.create_schema(self._name.schema)
+            if self._defers:
+                session.execute(f"DROP TABLE IF EXISTS {session.name(relations.pending)}")
+        alterations = self._alterations(main, present) if reloads and present else []
+        if alterations:
+            self._ledgers.demand_reload()
+        for table, columns in tables.items():
+            self._alter(table, alterations)
+            self._ensure(table, columns)
+        if alterations:
+            # Again, as a newer run may have committed while this one stalled before its DDL.
+            self._ledgers.demand_reload()
+        names = list(session.describe(main) or {})
+        if self._defers and (
+            alterations or list(session.describe(relations.public) or {}) != names
+        ):
+            select = deferred.view_select(session, self._name, names)
+            session.replace_view(relations.public, names, select)
+        return Shape(names, *self._side_tables())
+
+    def _side_tables(self) -> tuple[bool, bool]:
+        layout, relations, tenant = self._layout, self._relations, self._layout.tenant_columns
+        if layout.target.changelog:
+            self._ensure(relations.changelog, event_columns(layout) + tenant, required=())
+        if layout.sets_aside:
+            synced_at = self._wanted[self._stored_name("_synced_at")]
+            columns = (*layout.aside_columns, *tenant, *layout.sync_columns, synced_at)
+            self._ensure(relations.quarantine, columns)
+
+        def has(relation: Relation, mark: str) -> bool:
+            return self._stored_name(mark) in (self._session.describe(relation) or {})
+
+        # Tables left from earlier settings still hold values that may have to be mended.
+        return (
+            layout.target.changelog or has(relations.changelog, "_group"),
+            layout.sets_aside or has(relations.quarantine, "_refused_row"),
+        )
+
+    def _switch_apply(self) -> None:
+        session, relations = self._session, self._relations
+        base = session.describe(relations.base)
+        if self._defers == (base is not None):
+            return
+        public = session.describe(relations.public)
+        if public is not None and (masked := session.masked_columns(relations.public)):
+            raise UsageError(
+                f"{self._name.source}: changing `apply` replaces {relations.public}, which has "
+                f"masking policies on {', '.join(masked)}. Revoke access to it, unset them, "
+                "sync, and set them again."
+            )
+        if base is None:
+            if public is not None:
+                session.move(relations.public, relations.base)
+            return
+        if session.describe(relations.pending) is not None:
+            self._fold_alone(list(base))
+        session.execute(f"DROP VIEW IF EXISTS {session.name(relations.public)}")
+        session.execute(f"DROP TABLE IF EXISTS {session.name(relations.pending)}")
+        session.move(relations.base, relations.public)
+
+    def _fold_alone(self, columns: list[str]) -> None:
+        session = self._session
+        if session.dialect.transactional_ddl:
+            deferred.fold(session, self._name, columns)
+            return
+        session.execute("BEGIN")
+        deferred.fold(session, self._name, columns)
+        session.execute("COMMIT")
+
+    def _ensure(
+        self,
+        table: Relation,
+        columns: Sequence[StoredColumn],
+        required: Sequence[str] = KEY_COLUMNS,
+    ) -> None:
+        session = self._session
+        present = session.describe(table)
+        if present is None:
+            definitions = session.definitions(columns, required)
+            session.execute(f"CREATE TABLE IF NOT EXISTS {session.name(table)} ({definitions})")
+            return
+        missing = [column for column in columns if self._stored_name(column.name) not in present]
+        if missing and self._loaded_elsewhere() & {self._stored_name(c.name) for c in missing}:
+            self._ledgers.demand_reload(of_every_source=True)
+        elif missing and self._loaded_here() & {self._stored_name(c.name) for c in missing}:
+            self._ledgers.demand_reload()
+        for column in missing:
+            session.execute(
+                f"ALTER TABLE {session.name(table)} "
+                f"ADD COLUMN IF NOT EXISTS {session.definitions([column])}"
+            )
+
+    def _alter(self, table: Relation, alterations: list[tuple[str, str]]) -> None:
+        for column, clause in alterations:
+            if column in (self._session.describe(table) or {}):
+                self._session.execute(f"ALTER TABLE {self._session.name(table)} {clause}")
+
+    def _alterations(self, table: Relation, present: dict[str, str]) -> list[tuple[str, str]]:
+        """Each is a column, and what to do to it. A column that is dropped may be added again."""
+        assert self._staged.rows is not None
+        staged_types = self._session.describe(self._staged.rows) or {}
+        renames, elsewhere = self._renames(present), self._loaded_elsewhere()
+        alterations = []
+        for old, label in present.items():
+            name = renames.get(old, old)
+            wanted = self._wanted.get(name)
+            if wanted and staged_types.get(name, label) == label:
+                if name != old:
+                    alterations.append((old, f"RENAME COLUMN {quote(old)} TO {quote(name)}"))
+            elif wanted:
+                alterations.append((old, self._retype(table, old, wanted, old in elsewhere)))
+            elif self._is_private(old, shared=old in elsewhere) or not (
+                old in elsewhere or self._holds_retained_values(old)
+            ):
+                alterations.append((old, f"DROP COLUMN {quote(old)}"))
+        return alterations
+
+    def _retype(self, table: Relation, name: str, wanted: StoredColumn, shared: bool) -> str:
+        source, public = self._name.source, self._relations.public
+        if shared:
+            raise SchemaError(
+                f"{source}: its column {wanted.origin} needs the type {wanted.type.sql}, and "
+                f"{public} holds another for other tenants. Make the sources agree. If they all "
+                f"changed, drop {public} and {self._relations.ledger} to load them afresh."
+            )
+        if any(name in self._session.masked_columns(masked) for masked in {table, public}):
+            raise SchemaError(
+                f"{source}: the column {name} of {public} must change its type to "
+                f"{wanted.type.sql}, which would lose its masking policy. Revoke access to the "
+                "table, unset the policy, sync, and set a policy of the new type."
+            )
+        if self._is_private(name) or not self._holds_retained_values(name):
+            return f"DROP COLUMN {quote(name)}"
+        if self._only_gained_fields(wanted):
+            return f"ALTER COLUMN {quote(name)} TYPE {wanted.type.sql}"
+        superseded = self._stored_name(f"{wanted.name}__until_{self._ledger.version}")
+        return f"RENAME COLUMN {quote(name)} TO {quote(superseded)}"
+
+    def _only_gained_fields(self, wanted: StoredColumn) -> bool:
+        """Whether the new struct type is the old one with fields put in at the ends of structs."""
+        was = (self._ledger.layout or {}).get("columns", {}).get(wanted.origin)
+        if not was or "STRUCT(" not in was[1]:
+            return False
+        pattern = r"(?:, .+)?\)".join(map(re.escape, was[1].split(")")))
+        return re.fullmatch(pattern, wanted.type.sql, re.DOTALL) is not None
+
+    def _renames(self, present: dict[str, str]) -> dict[str, str]:
+        """Old name to new: of key columns renamed at the source, and by `columns.rename`."""
+        before = self._ledger.layout
+        if before is None or self._name.tenant_column:
+            return {}
+        key = [column.name for column in self._layout.target.source.primary_key]
+        earlier = (
+            dict(zip(key, before["key"], strict=True)) if len(key) == len(before["key"]) else {}
+        )
+        renames = {}
+        for column in self._layout.columns:
+            if was := before["columns"].get(earlier.get(column.origin, column.origin)):
+                old, new = self._stored_name(was[0]), self._stored_name(column.name)
+                if old in present and old not in self._wanted and new not in present:
+                    renames[old] = new
+        return renames
+
+    def _is_private(self, name: str, *, shared: bool = False) -> bool:
+        """Whether the settings forbid keeping the values of this stored column."""
+        rules = self._layout.target.columns
+        superseded = _SUPERSEDED.fullmatch(name)
+        name = (superseded[1] if superseded else name).lower()
+        loaded = (self._ledger.layout or {}).get("columns", {})
+        renamed = {**{origin: was[0] for origin, was in loaded.items()}, **rules.rename}
+        origins = {name} | {
+            origin.lower() for origin, new in renamed.items() if new.lower() == name
+        }
+        origins |= {origin.lower() for origin, was in loaded.items() if was[0].lower() == name}
+        if origins & {private.lower() for private in rules.exclude + rules.hash}:
+            return True
+        included = {column.lower() for column in rules.include or ()}
+        return bool(included) and not shared and not origins & included
+
+    def _holds_retained_values(self, name: str) -> bool:
+        if self._layout.target.mode != "retain":
+            return False
+        if name not in (self._session.describe(self._relations.public) or {}):
+            return True
+        rows = retained_values(self._session, self._layout, self._staged, quote(name))
+        return self._session.count(rows.sql, rows.parameters) > 0
+
+    def _loaded_here(self) -> set[str]:
+        return self._names_in([self._ledger.layout] if self._ledger.layout else [])
+
+    def _loaded_elsewhere(self) -> set[str]:
+        return self._names_in(list(self._ledgers.other_layouts().values()))
+
+    def _names_in(self, layouts: list[Mapping[str, Any]]) -> set[str]:
+        return {self._stored_name(was[0]) for one in layouts for was in one["columns"].values()}

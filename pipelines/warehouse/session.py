@@ -1,0 +1,115 @@
+"""One open connection: all that the shared SQL needs from a warehouse's driver."""
+
+from __future__ import annotations
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.fs
+
+from pipelines.warehouse.dialect import Dialect
+from pipelines.warehouse.errors import WarehouseError
+from pipelines.warehouse.layout import StoredColumn
+from pipelines.warehouse.model import StagedFile
+from pipelines.warehouse.names import Relation
+
+Parameters = Sequence[object]
+
+
+class Session(ABC):
+    """Values are bound to `?`. Every method raises WarehouseError, never the driver's errors."""
+
+    dialect: Dialect
+
+    @abstractmethod
+    def execute(self, sql: str, parameters: Parameters = ()) -> int:
+        """The number of rows that the statement changed."""
+
+    @abstractmethod
+    def fetch(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def stream(self, sql: str, parameters: Parameters = ()) -> Iterator[pa.RecordBatch]:
+        """At least one batch."""
+
+    @abstractmethod
+    def name(self, relation: Relation) -> str:
+        """The relation as SQL."""
+
+    @abstractmethod
+    def describe(self, relation: Relation) -> dict[str, str] | None:
+        """Each column's stored name and a label of its type; None if there is no such relation."""
+
+    @abstractmethod
+    def temporary(self, label: str) -> Relation:
+        """A new name for a temporary table, which no other session can see."""
+
+    @abstractmethod
+    def load(self, columns: Sequence[StoredColumn], files: Sequence[StagedFile]) -> Relation:
+        """A temporary relation with the rows of these files. Not inside a transaction."""
+
+    @abstractmethod
+    def move(self, table: Relation, to: Relation) -> None: ...
+
+    @abstractmethod
+    def replace_view(self, view: Relation, columns: Sequence[str], select: str) -> None: ...
+
+    @abstractmethod
+    def masked_columns(self, relation: Relation) -> dict[str, str]:
+        """The masking policy of each column that has one."""
+
+    def create_schema(self, schema: str) -> None:
+        self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.name(Relation(schema, ''))}")
+
+    def long_text(self, text: str) -> tuple[str, Parameters]:
+        """An expression for a text of any length. Not inside a transaction."""
+        return "?", [text]
+
+    def create_temporary(self, label: str, columns: Sequence[StoredColumn]) -> Relation:
+        table = self.temporary(label)
+        self.execute(f"CREATE TEMPORARY TABLE {self.name(table)} ({self.definitions(columns)})")
+        return table
+
+    def definitions(self, columns: Sequence[StoredColumn], required: Sequence[str] = ()) -> str:
+        return ", ".join(
+            f"{self.dialect.identifier(c.name)} {c.type.sql}" + " NOT NULL" * (c.name in required)
+            for c in columns
+        )
+
+    def count(self, rows: str, parameters: Parameters = ()) -> int:
+        """`rows` is what follows FROM."""
+        return int(self.fetch(f"SELECT COUNT(*) FROM {rows}", parameters)[0][0])
+
+    @contextmanager
+    def rolled_back_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            # If this fails too, the warehouse rolls back when the session ends.
+            with suppress(WarehouseError):
+                self.execute("ROLLBACK")
+            raise
+
+
+def local_path(file: StagedFile, scratch: Path) -> Path:
+    """The file itself, or a copy in `scratch` if it is in object storage."""
+    if "://" not in file.location:
+        return Path(file.location).absolute()
+    copy = scratch / f"{uuid4().hex}.parquet"
+    try:
+        filesystem, path = pyarrow.fs.FileSystem.from_uri(file.location)
+        if isinstance(filesystem, pyarrow.fs.LocalFileSystem):
+            return Path(path)
+        with filesystem.open_input_stream(path) as source, copy.open("wb") as destination:
+            shutil.copyfileobj(source, destination, 2**23)
+    except OSError as error:
+        raise WarehouseError(
+            f"A staged file cannot be fetched: {error}. Nothing was loaded. Run the sync again."
+        ) from error
+    return copy

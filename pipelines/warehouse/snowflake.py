@@ -1,0 +1,290 @@
+"""Snowflake, through its Python connector. All staging is temporary and ends with the session."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import snowflake.connector
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from snowflake.connector import errors
+from snowflake.connector.cursor import SnowflakeCursor
+
+from bulk_io.errors import UsageError
+from pipelines.config_warehouse import SnowflakeConfig
+from pipelines.warehouse.dialect import SNOWFLAKE, quote
+from pipelines.warehouse.errors import WarehouseError, WarehouseUnavailableError
+from pipelines.warehouse.layout import StoredColumn, own_columns
+from pipelines.warehouse.model import StagedFile
+from pipelines.warehouse.names import OWN_SCHEMA, Relation
+from pipelines.warehouse.session import Parameters, Session, local_path
+from pipelines.warehouse.snowflake_sql import account_object, literal
+from pipelines.warehouse.sql_warehouse import SqlWarehouse
+
+# The defaults would read binary as text, timestamps as bare numbers, and the text \N as null.
+_COPY_OPTIONS = (
+    "FILE_FORMAT = (TYPE = PARQUET USE_VECTORIZED_SCANNER = TRUE USE_LOGICAL_TYPE = TRUE "
+    "BINARY_AS_TEXT = FALSE TRIM_SPACE = FALSE REPLACE_INVALID_CHARACTERS = FALSE NULL_IF = ()) "
+    "ON_ERROR = ABORT_STATEMENT"
+)
+# Whatever the account's or the user's own defaults are, the SQL here relies on these.
+_SESSION_PARAMETERS = {
+    "AUTOCOMMIT": True,
+    "TRANSACTION_ABORT_ON_ERROR": True,
+    "TIMEZONE": "UTC",
+    "TIMESTAMP_INPUT_FORMAT": "AUTO",
+    "BINARY_INPUT_FORMAT": "HEX",
+    "QUOTED_IDENTIFIERS_IGNORE_CASE": False,
+    "ERROR_ON_NONDETERMINISTIC_UPDATE": False,
+    "ROWS_PER_RESULTSET": 0,
+    "CLIENT_TELEMETRY_ENABLED": False,
+    "CLIENT_OUT_OF_BAND_TELEMETRY_ENABLED": False,
+}
+_FILES_IN_ONE_COPY = 1000
+_LONGEST_BOUND_TEXT = 500_000
+"""Snowflake advises statements under 1 MB, bound values included."""
+_DOES_NOT_EXIST = 2003
+_LOCK_TIMEOUT = 625
+
+
+@dataclass(frozen=True)
+class SnowflakeWarehouse(SqlWarehouse):
+    config: SnowflakeConfig
+
+    dialect = SNOWFLAKE
+
+    @contextmanager
+    def session(self, label: str, *, writes: bool = False) -> Iterator[Session]:
+        with _translated(f"{label}: signing in to Snowflake failed. Check warehouse.snowflake."):
+            connection = snowflake.connector.connect(**self._arguments(label))
+        try:
+            with TemporaryDirectory(prefix="ringsync-") as scratch:
+                yield _SnowflakeSession(connection, self.config, label, Path(scratch))
+        finally:
+            with suppress(errors.Error):
+                connection.close(retry=False)
+
+    def _arguments(self, label: str) -> dict[str, Any]:
+        config = self.config
+        arguments = {
+            "account": config.account,
+            "user": config.user,
+            "database": config.database,
+            "warehouse": config.warehouse,
+            "role": config.role,
+            "application": "ringsync",
+            "paramstyle": "qmark",
+            "arrow_number_to_decimal": True,
+            "login_timeout": max(1, int(config.login_timeout.total_seconds())),
+            "platform_detection_timeout_seconds": 0.0,
+            "log_imported_packages_in_telemetry": False,
+            "session_parameters": {
+                **_SESSION_PARAMETERS,
+                "LOCK_TIMEOUT": int(config.lock_timeout.total_seconds()),
+                "QUERY_TAG": json.dumps({"application": "ringsync", "table": label}),
+            },
+        }
+        if config.url:
+            url = config.url
+            arguments |= {"protocol": url.scheme, "host": url.host, "port": url.port}
+        if config.token:
+            token = config.token.get_secret_value()
+            return arguments | {"authenticator": "PROGRAMMATIC_ACCESS_TOKEN", "token": token}
+        return arguments | {"authenticator": "SNOWFLAKE_JWT", "private_key": self._private_key()}
+
+    def _private_key(self) -> object:
+        path, passphrase = self.config.private_key_file, self.config.private_key_passphrase
+        assert path is not None
+        password = passphrase.get_secret_value().encode() if passphrase else None
+        try:
+            return load_pem_private_key(path.read_bytes(), password)
+        except (OSError, TypeError, ValueError, UnsupportedAlgorithm) as error:
+            raise UsageError(
+                f"The private key {path} cannot be read: {error}\nwarehouse.snowflake needs a PEM "
+                "file as private_key_file, and private_key_passphrase if it is encrypted."
+            ) from error
+
+
+class _SnowflakeSession(Session):
+    dialect = SNOWFLAKE
+
+    def __init__(
+        self,
+        connection: snowflake.connector.SnowflakeConnection,
+        config: SnowflakeConfig,
+        label: str,
+        scratch: Path,
+    ) -> None:
+        self._connection, self._config, self._scratch = connection, config, scratch
+        self._failure = f"{label}: a statement failed in Snowflake."
+        self._schemas: set[str] = set()
+        self._stage: str | None = None
+
+    def execute(self, sql: str, parameters: Parameters = ()) -> int:
+        with self._run(sql, parameters) as cursor:
+            return cursor.rowcount or 0
+
+    def fetch(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
+        with self._run(sql, parameters) as cursor:
+            return [tuple(row) for row in cursor.fetchall()]
+
+    def stream(self, sql: str, parameters: Parameters = ()) -> Iterator[pa.RecordBatch]:
+        with self._run(sql, parameters) as cursor:
+            chunks: list[Any] = [c for c in cursor.get_result_batches() or [] if c.rowcount]
+            if not chunks:
+                names = [column.name for column in cursor.description]
+                yield pa.record_batch([pa.nulls(0)] * len(names), names)
+            for chunk in chunks:
+                # Nanoseconds, the connector's default, reach only from 1677 to 2262.
+                table = chunk.to_arrow(self._connection, force_microsecond_precision=True)
+                # Each chunk comes with the narrowest integers that its own values fit.
+                widened = [
+                    field.with_type(pa.int64()) if pa.types.is_integer(field.type) else field
+                    for field in table.schema
+                ]
+                yield from table.cast(pa.schema(widened)).to_batches()
+
+    def name(self, relation: Relation) -> str:
+        parts = (relation.schema, relation.table)
+        return ".".join(self.dialect.identifier(part) for part in parts if part)
+
+    def describe(self, relation: Relation) -> dict[str, str] | None:
+        try:
+            with self._run(f"SELECT * FROM {self.name(relation)} LIMIT 0") as cursor:
+                return {
+                    c.name: f"{c.type_code},{c.precision},{c.scale}" for c in cursor.description
+                }
+        except WarehouseError as error:
+            if getattr(error.__cause__, "errno", None) == _DOES_NOT_EXIST:
+                return None
+            raise
+
+    def create_schema(self, schema: str) -> None:
+        """Only if it is missing: IF NOT EXISTS would still need the right to create schemas."""
+        if schema not in self._schemas:
+            listed = "information_schema.schemata WHERE catalog_name = CURRENT_DATABASE()"
+            if not self.count(f"{listed} AND schema_name = ?", [self.dialect.stored_name(schema)]):
+                super().create_schema(schema)
+            self._schemas.add(schema)
+
+    def temporary(self, label: str) -> Relation:
+        self.create_schema(OWN_SCHEMA)
+        return Relation(OWN_SCHEMA, f"{label}_{uuid4().hex}")
+
+    def load(self, columns: Sequence[StoredColumn], files: Sequence[StagedFile]) -> Relation:
+        table = self.create_temporary("staged", columns)
+        values = ", ".join(map(_from_parquet, columns))
+
+        def copy(source: str, selection: str = "") -> None:
+            self.execute(
+                f"COPY INTO {self.name(table)} FROM (SELECT {values} FROM @{source}) "
+                f"{selection}{_COPY_OPTIONS}"
+            )
+
+        to_upload = list(files)
+        if external := self._config.external_stage:
+            root = external.url.rstrip("/") + "/"
+            to_upload = [file for file in files if not file.location.startswith(root)]
+            names = [f.location.removeprefix(root) for f in files if f.location.startswith(root)]
+            stage = ".".join(map(account_object, external.name.split(".")))
+            for first in range(0, len(names), _FILES_IN_ONE_COPY):
+                listed = ", ".join(map(literal, names[first : first + _FILES_IN_ONE_COPY]))
+                copy(f"{stage}/", f"FILES = ({listed}) ")
+        if to_upload:
+            copy(self._upload(to_upload))
+        return table
+
+    def long_text(self, text: str) -> tuple[str, Parameters]:
+        if len(text) <= _LONGEST_BOUND_TEXT:
+            return super().long_text(text)
+        path = self._scratch / f"{uuid4().hex}.parquet"
+        pq.write_table(pa.table({"_text": [text]}), path)
+        columns = own_columns([("_text", pa.string())], self.dialect)
+        table = self.load(columns, [StagedFile(str(path), 1)])
+        return f"(SELECT MAX(_text) FROM {self.name(table)})", []
+
+    def move(self, table: Relation, to: Relation) -> None:
+        self.execute(f"ALTER TABLE {self.name(table)} RENAME TO {self.name(to)}")
+
+    def replace_view(self, view: Relation, columns: Sequence[str], select: str) -> None:
+        """COPY GRANTS does not copy masking policies, so the new view names them again."""
+        before = self._policies(view)
+        policies = {name: policy for name, policy in before.items() if policy}
+        lost, gained = policies.keys() - columns, columns - before.keys()
+        if lost and gained:
+            raise UsageError(
+                f"The view {view} loses its masked column {min(lost)} and gains {min(gained)}, "
+                "which may hold the same values. Revoke access to it, drop it, sync, and set "
+                "the policies again."
+            )
+        listed = ", ".join(
+            quote(name) + (f" WITH MASKING POLICY {policies[name]}" if name in policies else "")
+            for name in columns
+        )
+        self.execute(f"CREATE OR REPLACE VIEW {self.name(view)} ({listed}) COPY GRANTS AS {select}")
+
+    def masked_columns(self, relation: Relation) -> dict[str, str]:
+        return {name: policy for name, policy in self._policies(relation).items() if policy}
+
+    def _policies(self, relation: Relation) -> dict[str, str | None]:
+        try:
+            with self._run(f"DESCRIBE TABLE {self.name(relation)}") as cursor:
+                position = [column.name for column in cursor.description].index("policy name")
+                return {row[0]: row[position] for row in cursor.fetchall()}
+        except WarehouseError as error:
+            if getattr(error.__cause__, "errno", None) == _DOES_NOT_EXIST:
+                return {}
+            raise
+
+    def _upload(self, files: Sequence[StagedFile]) -> str:
+        """One PUT, which the connector runs in parallel. Returns the files' place in the stage."""
+        if self._stage is None:
+            self._stage = f"{OWN_SCHEMA}.{self.temporary('stage').table}"
+            self.execute(f"CREATE TEMPORARY STAGE {self._stage}")
+        with TemporaryDirectory(dir=self._scratch) as name:
+            directory = Path(name)
+            for number, file in enumerate(files):
+                link = directory / f"part-{number}.parquet"
+                link.symlink_to(local_path(file, directory))
+            place = f"{self._stage}/{uuid4().hex}/"
+            pattern = literal(f"file://{directory}/part-*.parquet")
+            self.execute(f"PUT {pattern} @{place} AUTO_COMPRESS = FALSE PARALLEL = 8")
+        return place
+
+    @contextmanager
+    def _run(self, sql: str, parameters: Parameters = ()) -> Iterator[SnowflakeCursor]:
+        with _translated(self._failure), self._connection.cursor() as cursor:
+            cursor.execute(sql, list(parameters) or None)
+            yield cursor
+
+
+def _from_parquet(column: StoredColumn) -> str:
+    value = f"$1:{quote(column.name)}"
+    if column.type.form == "json":
+        return f"PARSE_JSON({value}::VARCHAR(134217728))::{column.type.sql}"
+    return f"{value}::{column.type.sql}"
+
+
+@contextmanager
+def _translated(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except (errors.Error, OSError) as error:
+        if _is_final(error):
+            raise WarehouseError(f"{failure}\n  {error}") from error
+        raise WarehouseUnavailableError(f"{failure} It may work later.\n  {error}") from error
+
+
+def _is_final(error: Exception) -> bool:
+    if isinstance(error, errors.OperationalError | errors.InternalError):
+        return False
+    return isinstance(error, errors.DatabaseError) and error.errno != _LOCK_TIMEOUT

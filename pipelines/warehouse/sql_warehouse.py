@@ -1,0 +1,228 @@
+"""The warehouse protocol, written once over a `Session`."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+
+from bulk_io.read.keys import key_slices_schema
+from bulk_io.ring.model import TokenRange
+from bulk_io.ring.ranges import merge_adjacent
+from pipelines.warehouse import privacy
+from pipelines.warehouse.changelog import add_events
+from pipelines.warehouse.changes import Writer
+from pipelines.warehouse.dialect import Dialect
+from pipelines.warehouse.errors import OutcomeUnknownError, WarehouseError
+from pipelines.warehouse.layout import Layout, lay_out, staged_schema
+from pipelines.warehouse.ledger import LedgerTable, instant_parameter, instant_text
+from pipelines.warehouse.migration import Migration, check_ownership, missing_part
+from pipelines.warehouse.model import (
+    WHOLE_TABLE,
+    Applied,
+    ChangeSet,
+    HistoryEntry,
+    Ledger,
+    TableStatus,
+    Target,
+    TargetName,
+)
+from pipelines.warehouse.names import Relations
+from pipelines.warehouse.predicates import KEYS, Condition, in_ranges, live_rows, own_rows
+from pipelines.warehouse.preparation import BatchPreparation
+from pipelines.warehouse.session import Session
+from pipelines.warehouse.staging import stage
+
+Select = Callable[[Session], Iterator[pa.RecordBatch]]
+
+
+class SqlWarehouse(ABC):
+    dialect: Dialect
+
+    @abstractmethod
+    def session(self, label: str, *, writes: bool = False) -> AbstractContextManager[Session]:
+        """`label` says, in messages and query tags, what the session is for."""
+
+    def ledger(self, name: TargetName) -> Ledger:
+        with self.session(name.source) as session:
+            return LedgerTable(session, name).read() or Ledger()
+
+    def preparation(self, target: Target) -> BatchPreparation:
+        return BatchPreparation(lay_out(target, self.dialect))
+
+    def reload_reason(self, target: Target, ledger: Ledger) -> str | None:
+        layout = lay_out(target, self.dialect)
+        with self.session(target.name.source) as session:
+            check_ownership(session, layout, ledger)
+            return _reload_reason(session, layout, ledger)
+
+    def expired_slices(self, target: Target, as_of: int) -> Iterator[pa.RecordBatch]:
+        name, schema = target.name, key_slices_schema(target.partitioner)
+        relations = Relations.of(name)
+        sets_aside = target.quarantine or target.transform is not None
+        instant = instant_text(datetime.fromtimestamp(as_of, UTC))
+
+        def select(session: Session) -> Iterator[pa.RecordBatch]:
+            due = Condition(f"_expires_at <= {instant_parameter(session)}", [instant])
+            due &= Condition("NOT COALESCE(_expires_whole, FALSE)")
+            selects, parameters = [], list[object]()
+            for relation in [relations.public] + [relations.quarantine] * sets_aside:
+                if columns := session.describe(relation):
+                    where = due & self._live(name, columns)
+                    table = session.name(relation)
+                    selects.append(f"SELECT {KEYS} FROM {table} AS t WHERE {where.sql}")
+                    parameters += where.parameters
+            if selects:
+                yield from session.stream(
+                    f"SELECT {KEYS} FROM ({' UNION ALL '.join(selects)}) AS e ORDER BY {KEYS}",
+                    parameters,
+                )
+
+        for batch in self._read(name.source, select):
+            if batch.num_rows:
+                yield pa.record_batch([*batch.columns, batch[2]], schema.names).cast(schema)
+
+    def apply(self, target: Target, changes: ChangeSet) -> Applied:
+        layout = lay_out(target, self.dialect)
+        committing = False
+        try:
+            with (
+                TemporaryDirectory(prefix="ringsync-") as scratch,
+                self.session(target.name.source, writes=True) as session,
+                session.rolled_back_on_error(),
+            ):
+                applied = _write(session, layout, changes, Path(scratch))
+                committing = True
+                session.execute("COMMIT")
+        except WarehouseError as error:
+            if not committing:
+                raise
+            return self._outcome(target.name, changes, error)
+        return applied
+
+    def history(self, name: TargetName, limit: int = 20) -> list[HistoryEntry]:
+        with self.session(name.source) as session:
+            return LedgerTable(session, name).history(limit)
+
+    def status(self, name: TargetName) -> TableStatus:
+        relations, stored_name = Relations.of(name), self.dialect.stored_name
+        with self.session(name.source) as session:
+            ledgers = LedgerTable(session, name)
+            ledger = ledgers.read() or Ledger()
+            if ledger.version == 0:
+                return TableStatus(ledger)
+            rows = quarantined = 0
+            if columns := session.describe(relations.public):
+                live = self._live(name, columns)
+                table = session.name(relations.public)
+                rows = session.count(f"{table} AS t WHERE {live.sql}", live.parameters)
+            if stored_name("_refused_row") in (session.describe(relations.quarantine) or {}):
+                own = own_rows("t", name, self.dialect) & Condition("_refused_column IS NOT NULL")
+                table = session.name(relations.quarantine)
+                quarantined = session.count(f"{table} AS t WHERE {own.sql}", own.parameters)
+            return TableStatus(ledger, rows, quarantined, next(iter(ledgers.history(1)), None))
+
+    def rows(self, target: Target, tokens: TokenRange) -> Iterator[pa.RecordBatch]:
+        layout = lay_out(target, self.dialect)
+        columns = layout.columns + layout.sync_columns
+        schema = staged_schema(layout.staged_columns)
+        where = in_ranges("t", [tokens], target.partitioner) & live_rows(
+            "t", target.name, self.dialect, retains=target.mode == "retain"
+        )
+        listed = ", ".join(self.dialect.identifier(column.name) for column in columns)
+
+        def select(session: Session) -> Iterator[pa.RecordBatch]:
+            table = session.name(Relations.of(target.name).public)
+            sql = f"SELECT {listed} FROM {table} AS t WHERE {where.sql} ORDER BY {KEYS}"
+            return session.stream(sql, where.parameters)
+
+        for batch in self._read(target.name.source, select):
+            blanks = [pa.nulls(batch.num_rows)] * (len(schema) - len(columns))
+            if batch.num_rows:
+                yield pa.record_batch(batch.columns + blanks, schema.names).cast(schema)
+
+    def query(self, sql: str) -> Iterator[pa.RecordBatch]:
+        return self._read("query", lambda session: session.stream(sql))
+
+    def _live(self, name: TargetName, columns: dict[str, str]) -> Condition:
+        """Goes by the table as it stands, which may have been loaded in another mode."""
+        retains = self.dialect.stored_name("_deleted_at") in columns
+        return live_rows("t", name, self.dialect, retains=retains)
+
+    def _read(self, label: str, select: Select) -> Iterator[pa.RecordBatch]:
+        with self.session(label) as session:
+            yield from select(session)
+
+    def _outcome(self, name: TargetName, changes: ChangeSet, error: WarehouseError) -> Applied:
+        """COMMIT failed or went unanswered. The history committed with the data, if that did."""
+        try:
+            with self.session(name.source) as session:
+                entries = LedgerTable(session, name).history(1, changes.record.run_id)
+        except WarehouseError:
+            entries = []
+        if entries and entries[0].applied.version == changes.version + 1:
+            return entries[0].applied
+        raise OutcomeUnknownError(
+            f"{name.source}: COMMIT got no good answer, and the ledger does not show it so far. "
+            "The table is whole either way. Run the sync again; it goes on from the ledger.\n"
+            f"  {error}"
+        ) from error
+
+
+def _reload_reason(session: Session, layout: Layout, ledger: Ledger) -> str | None:
+    if ledger.layout is None:
+        return "the table has not been loaded yet"
+    if ledger.needs_reload:
+        return "the table was created again or altered, and has not been reloaded since"
+    return layout.change_since(ledger.layout) or missing_part(session, layout, ledger.layout)
+
+
+def _write(session: Session, layout: Layout, changes: ChangeSet, scratch: Path) -> Applied:
+    """Everything but COMMIT."""
+    ledgers = LedgerTable(session, layout.target.name)
+    ledger = ledgers.read()
+    known = ledger or Ledger()
+    if known.version != changes.version:
+        raise ledgers.fence_lost(changes)
+    reloads = merge_adjacent(changes.replaced) == list(WHOLE_TABLE)
+    check_ownership(session, layout, known)
+    if not reloads and (reason := _reload_reason(session, layout, known)):
+        raise WarehouseError(
+            f"{layout.target.name.source} needs a full load, as {reason}. Nothing was loaded. "
+            "Run `ringsync sync`."
+        )
+    staged = stage(session, layout, changes, reloads=reloads)
+    state = session.long_text(json.dumps(changes.state, separators=(",", ":")))
+    rehashes = privacy.stage_rehashes(session, layout, known.layout, staged, scratch)
+
+    if session.dialect.transactional_ddl:
+        session.execute("BEGIN")
+    # Staging may have taken long, and a run that is late by now must not alter the table.
+    if ledger is None:
+        ledgers.create()
+    if ledgers.version() != changes.version:
+        raise ledgers.fence_lost(changes)
+    shape = Migration(session, layout, known, staged).run(reloads=reloads)
+    if not session.dialect.transactional_ddl:
+        session.execute("BEGIN")
+
+    ledgers.advance(changes, state, layout.record(), reloads=reloads)
+    writer = Writer(session, layout, changes, staged, shape.columns)
+    applied = writer.write_rows()
+    for rehash in rehashes:
+        privacy.apply_rehash(session, layout, rehash)
+    if shape.has_quarantine:
+        applied = replace(applied, quarantined=writer.write_quarantine())
+    if shape.has_changelog and reloads:
+        privacy.mend_changelog(session, layout, known.layout)
+    if staged.events:
+        applied = replace(applied, events=add_events(session, layout, staged.events))
+    ledgers.add_history(changes, applied)
+    return applied

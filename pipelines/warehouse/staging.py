@@ -1,0 +1,80 @@
+"""A change set's files as relations that only this session sees."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from pipelines.warehouse.errors import WarehouseError
+from pipelines.warehouse.layout import Layout, StoredColumn, own_columns
+from pipelines.warehouse.model import ChangeSet, StagedFile, event_schema, token_type
+from pipelines.warehouse.names import Relation
+from pipelines.warehouse.predicates import KEYS
+from pipelines.warehouse.session import Session
+
+
+@dataclass(frozen=True)
+class Staged:
+    """Each part is None where it would be empty."""
+
+    rows: Relation | None
+    kept: str | None
+    """The rows that go into the table, as something to select from."""
+    kept_count: int
+    dirty: Relation | None
+    events: Relation | None
+    outcomes: Relation
+    """For the transaction to fill: each key that changes, and how."""
+
+
+def event_columns(layout: Layout) -> tuple[StoredColumn, ...]:
+    schema = event_schema(layout.target.partitioner)
+    return own_columns(zip(schema.names, schema.types, strict=True), layout.dialect)
+
+
+def stage(session: Session, layout: Layout, changes: ChangeSet, *, reloads: bool) -> Staged:
+    source = layout.target.name.source
+
+    def load(columns: Sequence[StoredColumn], files: Sequence[StagedFile]) -> Relation:
+        relation = session.load(columns, [file for file in files if file.rows])
+        if (loaded := session.count(session.name(relation))) != _total(files):
+            raise WarehouseError(
+                f"{source}: {_total(files):,} rows were staged, and {session.dialect.name} read "
+                f"{loaded:,}. Nothing was loaded. Check that nothing else writes to or clears the "
+                "staging location, and run the sync again."
+            )
+        return relation
+
+    rows = kept = None
+    kept_count = _total(changes.rows)
+    # A reload compares the table's types with those of the staged rows, even if there are none.
+    if kept_count or reloads:
+        rows = load(layout.staged_columns, changes.rows)
+        kept = session.name(rows)
+        if session.count(f"(SELECT 1 AS n FROM {kept} GROUP BY {KEYS} HAVING COUNT(*) > 1) AS d"):
+            raise WarehouseError(
+                f"{source}: the staged files hold a key more than once. Nothing was loaded. "
+                "Empty the staging location and run the sync again."
+            )
+        if layout.sets_aside:
+            kept = f"(SELECT * FROM {kept} WHERE _reason IS NULL)"
+            kept_count = session.count(f"{kept} AS s")
+
+    dialect = layout.dialect
+    partition = [("_token", token_type(layout.target.partitioner)), ("_partition_key", pa.binary())]
+    slices = own_columns([*partition, ("_from", pa.binary()), ("_to", pa.binary())], dialect)
+    outcome = [*partition, ("_clustering_key", pa.binary()), ("_outcome", pa.string())]
+    return Staged(
+        rows=rows,
+        kept=kept,
+        kept_count=kept_count,
+        dirty=load(slices, changes.dirty) if _total(changes.dirty) and not reloads else None,
+        events=load(event_columns(layout), changes.events) if _total(changes.events) else None,
+        outcomes=session.create_temporary("outcomes", own_columns(outcome, dialect)),
+    )
+
+
+def _total(files: Sequence[StagedFile]) -> int:
+    return sum(file.rows for file in files)
