@@ -1,0 +1,246 @@
+"""A fakesnow server on loopback for the real connector, made stricter and easier to break.
+
+fakesnow accepts much that Snowflake does not, so every statement passes `Wire.check` first.
+"""
+
+import gzip
+import json
+import logging
+import os
+import re
+import socket
+import threading
+import uuid
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pytest
+
+os.environ.update(
+    SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
+    SF_TELEMETRY_DISABLE_CONNECTION_SHAPE="true",
+    SNOWFLAKE_DISABLE_MINICORE="true",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+
+REAL_ACCOUNT_KEYS = ("account", "user", "private_key_file", "database", "warehouse", "role")
+DDL = re.compile(r"\s*(CREATE|ALTER|DROP|GRANT|PUT|COPY)\b", re.IGNORECASE)
+
+
+class Refusal(Exception):
+    """Raised by a hook: the client gets an error in place of the statement's answer."""
+
+    def __init__(self, message="refused by the test", code="000603"):
+        self.answer = {"success": False, "code": code, "message": message, "data": {}}
+
+
+@dataclass
+class Wire:
+    """What the server has seen. A hook takes the SQL, on a thread of its own."""
+
+    statements: list = field(default_factory=list)
+    logins: list = field(default_factory=list)
+    faults: list = field(default_factory=list)
+    open_transactions: set = field(default_factory=set)
+    policies: dict = field(default_factory=dict)
+    """Column name to masking policy, as DESCRIBE shows them."""
+    before: object = None
+    after: object = None
+
+    def check(self, session, sql):
+        self.statements.append(sql)
+        if sql == "BEGIN":
+            self.open_transactions.add(session)
+        elif sql in ("COMMIT", "ROLLBACK"):
+            self.open_transactions.discard(session)
+        elif session in self.open_transactions and DDL.match(sql):
+            self.faults.append(f"DDL in a transaction, which Snowflake would commit: {sql}")
+
+    def reset(self):
+        self.__init__()
+
+
+def _mend_fakesnow(patch, wire):
+    """Where fakesnow falls short of Snowflake's documentation."""
+    from fakesnow import copy_into, cursor, rowtype, server, transforms
+    from sqlglot import exp
+
+    def read_column(select):
+        # It drops the quotes from $1:"name".
+        for path in list(select.find_all(exp.JSONExtract)):
+            path.replace(exp.column(path.expression.find(exp.JSONPathKey).this, quoted=True))
+        return select
+
+    patch.setattr(copy_into, "_strip_json_extract", read_column)
+
+    fakesnow_types = transforms.timestamp_ntz
+
+    def types(node):
+        # It keeps microseconds of a TIME(9), and passes on sizes that DuckDB does not take.
+        if isinstance(node, exp.DataType) and node.this == exp.DataType.Type.TIME:
+            return exp.DataType(this=exp.DataType.Type.USERDEFINED, kind="TIME_NS")
+        if isinstance(node, exp.DataType) and node.is_type("binary", "timestamptz"):
+            return exp.DataType(this=node.this)
+        return fakesnow_types(node)
+
+    patch.setattr(transforms, "timestamp_ntz", types)
+    patch.setitem(rowtype.duckdb_to_sf_type, "TIME_NS", "time")
+    fakesnow_to_sf = server.to_sf
+
+    def to_sf(table, columns):
+        # It sends times and timestamps by way of floats and microseconds, and null as 1970.
+        exact = {i: c for i, c in enumerate(table.columns) if pa.types.is_temporal(c.type)}
+        exact = {i: c.combine_chunks() for i, c in exact.items() if c.type != pa.date32()}
+        for index, column in exact.items():
+            table = table.set_column(index, table.field(index), pa.nulls(len(column), column.type))
+        table = fakesnow_to_sf(table, columns)
+        for index, column in exact.items():
+            counts, sent = column.view(pa.int64()), table.field(index)
+            if pa.types.is_timestamp(column.type):
+                parts = [divmod(count or 0, 10**6) for count in counts.to_pylist()]
+                rows = [(second, micro * 1000, 1440)[: len(sent.type)] for second, micro in parts]
+                counts = pa.array(rows, sent.type, mask=column.is_null())
+            table = table.set_column(index, sent, counts)
+        return table
+
+    patch.setattr(server, "to_sf", to_sf)
+    fakesnow_execute = cursor.FakeSnowflakeCursor.execute
+
+    def execute(self, command, *args, **kwargs):
+        # It has no grants or policies, and DuckDB cannot rename a table into another schema.
+        command = re.sub(r" COPY GRANTS| WITH MASKING POLICY [\w.]+", "", command)
+        if move := re.fullmatch(r"ALTER TABLE (\S+) RENAME TO (\S+)", command):
+            fakesnow_execute(self, f"CREATE TABLE {move[2]} AS SELECT * FROM {move[1]}")
+            command = f"DROP TABLE {move[1]}"
+        # DuckDB keeps temporary tables outside all schemas.
+        command = re.sub(r'"_RINGSYNC"\.("(?:STAGED|OUTCOMES)_)', r"\1", command)
+        fakesnow_execute(self, command, *args, **kwargs)
+        if command.startswith("DESCRIBE TABLE"):
+            table = self._arrow_table
+            policies = [wire.policies.get(name) for name in table["name"].to_pylist()]
+            index = table.schema.get_field_index("policy name")
+            self._arrow_table = table.set_column(index, "policy name", pa.array(policies, "string"))
+        return self
+
+    patch.setattr(cursor.FakeSnowflakeCursor, "execute", execute)
+
+
+def _application(wire):
+    from fakesnow import server
+    from starlette.applications import Starlette
+    from starlette.concurrency import run_in_threadpool
+    from starlette.responses import JSONResponse
+    from starlette.routing import Route
+
+    async def sent(request):
+        body = await request.body()
+        zipped = request.headers.get("Content-Encoding") == "gzip"
+        return json.loads(gzip.decompress(body) if zipped else body)
+
+    async def login(request):
+        wire.logins.append((await sent(request))["data"])
+        return await server.login_request(request)
+
+    async def query(request):
+        sql = (await sent(request))["sqlText"]
+        try:
+            if wire.before:
+                await run_in_threadpool(wire.before, sql)
+            wire.check(request.headers["Authorization"], sql)
+            response = await server.query_request(request)
+            if response.status_code == 500:
+                # The connector would retry it without end.
+                raise Refusal(json.loads(response.body)["message"])
+            if wire.after:
+                await run_in_threadpool(wire.after, sql)
+        except Refusal as refusal:
+            return JSONResponse(refusal.answer)
+        return response
+
+    async def logout(request):
+        # Snowflake rolls back what a session leaves open.
+        connection = server.sessions[server.to_token(request)]
+        response = await server.session(request)
+        if request.query_params.get("delete"):
+            connection.close()
+        return response
+
+    own = {
+        "/session/v1/login-request": login,
+        "/queries/v1/query-request": query,
+        "/session": logout,
+    }
+    routes = [Route(path, handler, methods=["POST"]) for path, handler in own.items()]
+    return Starlette(routes=routes + server.routes)
+
+
+@pytest.fixture(scope="session")
+def fakesnow_server(tmp_path_factory):
+    """Its wire, and the value of `warehouse.snowflake` that reaches it."""
+    import uvicorn
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+    key_file = tmp_path_factory.mktemp("snowflake") / "key.p8"
+    key_file.write_bytes(
+        rsa.generate_private_key(65537, 2048).private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
+        )
+    )
+    wire = Wire()
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as listener:
+        _mend_fakesnow(patch, wire)
+        logging.getLogger("fakesnow.server").setLevel(logging.ERROR)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        server = uvicorn.Server(uvicorn.Config(_application(wire), log_config=None))
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        settings = {
+            "account": "test",
+            "user": "ringsync",
+            "private_key_file": str(key_file),
+            "warehouse": "loading",
+            "url": f"http://127.0.0.1:{listener.getsockname()[1]}",
+        }
+        yield wire, settings
+        server.should_exit = True
+        thread.join(30)
+
+
+@pytest.fixture
+def wire(fakesnow_server):
+    wire, _ = fakesnow_server
+    wire.reset()
+    yield wire
+    assert wire.faults == []
+
+
+@pytest.fixture
+def fakesnow_settings(fakesnow_server, wire):
+    """`warehouse.snowflake` for an empty database of this test's own."""
+    return fakesnow_server[1] | {"database": f"db_{uuid.uuid4().hex}"}
+
+
+@pytest.fixture
+def snowflake_settings(request):
+    """A real account if RINGSYNC_TEST_SNOWFLAKE_ACCOUNT and its fellows are set, else fakesnow.
+
+    On a real account, the test gets a new database named after the one given, and drops it.
+    """
+    prefix = "RINGSYNC_TEST_SNOWFLAKE_"
+    given = {key: os.environ.get(prefix + key.upper()) for key in REAL_ACCOUNT_KEYS}
+    if not given["account"]:
+        yield request.getfixturevalue("fakesnow_settings")
+        return
+    from pipelines.config_warehouse import SnowflakeConfig
+    from pipelines.warehouse.snowflake import SnowflakeWarehouse
+
+    database = f"{given['database']}_{uuid.uuid4().hex}"
+    with SnowflakeWarehouse(SnowflakeConfig(**given)).session("tests") as session:
+        session.execute(f"CREATE TRANSIENT DATABASE {database}")
+        yield given | {"database": database}
+        session.execute(f"DROP DATABASE {database}")
