@@ -1,0 +1,1 @@
+"""Reading SSTables: planning tasks, fetching bytes, and driving the kernel."""

@@ -1,0 +1,131 @@
+"""The Rust kernel. Only bulk_io.read, bulk_io.write and bulk_io.schema.arrow use it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol, TypeAlias
+
+import pyarrow as pa
+
+from bulk_io.schema.table import Column
+from bulk_io.schema.types import CqlType
+
+PAGE_SIZE: int
+
+class Corrupt(Exception):
+    """Its arguments are the reason and the number of the merge input."""
+
+class Refused(Exception):
+    """Its arguments are the reason, the column and the row's key as stored values."""
+
+class _PagedFile(Protocol):
+    @property
+    def size(self) -> int: ...
+    def page(self, number: int) -> bytes: ...
+
+class _Data(Protocol):
+    @property
+    def chunking(self) -> tuple[str, int, int, int]: ...
+    @property
+    def spans(self) -> Sequence[tuple[int, int, int, int | None]]: ...
+    @property
+    def runs(self) -> Iterator[tuple[int, bytes, list[int], list[int]]]: ...
+
+class _Output(Protocol):
+    @property
+    def values(self) -> Sequence[tuple[str, int]]: ...
+    @property
+    def write_times(self) -> Sequence[tuple[str, int]]: ...
+    @property
+    def ttls(self) -> Sequence[tuple[str, int]]: ...
+    @property
+    def sync_columns(self) -> bool: ...
+    @property
+    def empty_as_null(self) -> bool: ...
+    @property
+    def batch_rows(self) -> int: ...
+
+_Slices: TypeAlias = tuple[pa.Array, pa.Array, pa.Array]
+_Stored: TypeAlias = tuple[CqlType, int | None, int | None]
+
+class Table:
+    def __init__(
+        self,
+        partitioner_name: str,
+        partition_key: Sequence[Column],
+        clustering: Sequence[Column],
+        statics: Sequence[Column],
+        regulars: Sequence[Column],
+        strict_liveness: bool,
+        statics_only: bool,
+    ) -> None: ...
+    def bound(self, prefix: Sequence[bytes], after: bool) -> bytes:
+        """The clustering key just before or after every row with this prefix."""
+
+class Layout:
+    """An SSTable's header. A column is its stored type, its slot and its drop time."""
+
+    def __init__(
+        self,
+        minimums: tuple[int, int, int],
+        short_live_deletion: bool,
+        clustering: Sequence[CqlType],
+        statics: Sequence[_Stored],
+        regulars: Sequence[_Stored],
+    ) -> None: ...
+
+class Merge:
+    def __init__(
+        self,
+        table: Table,
+        inputs: Sequence[tuple[Layout, _Data]],
+        output: _Output,
+        now: int,
+        slices: _Slices | None,
+        resume_after: tuple[bytes, bytes] | None,
+    ) -> None: ...
+    def next_batch(self) -> tuple[int, list[pa.Array]] | None: ...
+    def take_last_row(self) -> tuple[bytes, bytes] | None:
+        """Where to resume after the last batch; None if that was the final one."""
+    def take_undecided(self) -> list[bytes]:
+        """Partitions read in part whose static-only row depends on the other rows."""
+
+class Changes:
+    def __init__(self, table: Table, layout: Layout, data: _Data) -> None: ...
+    def next_batch(self) -> list[pa.Array] | None: ...
+
+class Events:
+    def __init__(self, table: Table, layout: Layout, data: _Data) -> None: ...
+    def next_batch(self) -> list[pa.Array] | None: ...
+
+class Index:
+    @staticmethod
+    def big(
+        partitioner_name: str, data_length: int, index: _PagedFile, summary: _PagedFile | None
+    ) -> Index: ...
+    @staticmethod
+    def bti(
+        partitioner_name: str, data_length: int, partitions: _PagedFile, rows: _PagedFile
+    ) -> Index: ...
+    def around(self, rank: int, key: bytes) -> list[int]:
+        """Positions of consecutive partitions on both sides of a token."""
+    def find(self, keys: pa.Array) -> list[tuple[int, int, int, int | None]]:
+        """For each key found: its number, its start and end, and where its row index is."""
+    def blocks(
+        self, row_index: int, table: Table, layout: Layout
+    ) -> list[tuple[int, int | None, bytes | None]]:
+        """Each block's offset, open range deletion and, in the big format, first key."""
+
+def first_partition_key(data: _Data) -> bytes: ...
+def first_clustering_key(table: Table, layout: Layout, data: _Data) -> bytes: ...
+def may_hold(filter: _PagedFile, words: bool, keys: pa.Array) -> list[bool]: ...
+def arrow_type(described: CqlType) -> pa.DataType: ...
+def stored_width(described: CqlType) -> int | None: ...
+def decode(described: CqlType, values: pa.Array, empty_as_null: bool) -> pa.Array: ...
+def to_json(values: pa.Array) -> pa.Array: ...
+def partition_keys(table: Table, parts: Sequence[pa.Array]) -> list[pa.Array]:
+    """Each row's token and stored partition key."""
+
+def rank(partitioner_name: str, key: bytes) -> int:
+    """A key's token, shifted so that it is never negative."""
+
+def union(slices: _Slices) -> tuple[pa.Array, pa.Array]:
+    """For sorted slices, the entries that hold the start and the end of each joined slice."""

@@ -1,0 +1,176 @@
+"""Fitting an SSTable's header to the table's schema, for the kernel."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from bulk_io import _kernel
+from bulk_io.errors import SchemaError
+from bulk_io.read.statistics import Header, is_at_least
+from bulk_io.ring.model import Partitioner
+from bulk_io.schema.table import Column, TableSchema
+from bulk_io.schema.types import (
+    CqlType,
+    ListOf,
+    MapOf,
+    Native,
+    SetOf,
+    TupleOf,
+    UserType,
+    VectorOf,
+    is_multi_cell,
+)
+from bulk_io.sources.model import SSTable
+
+_EMPTY = Native("empty")
+# Cassandra 3 let a column change to a type that reads the same bytes.
+_WIDENINGS = {
+    ("ascii", "text"),
+    ("timeuuid", "uuid"),
+    ("int", "varint"),
+    ("bigint", "varint"),
+    ("bigint", "timestamp"),
+    ("timestamp", "bigint"),
+}
+
+
+def holds_statics_only(schema: TableSchema) -> bool:
+    """A compact table without clustering stores its columns as static ones."""
+    return schema.compact and not schema.clustering
+
+
+def stored_groups(schema: TableSchema) -> tuple[tuple[Column, ...], tuple[Column, ...]]:
+    """The static and the regular columns, as the files have them."""
+    if holds_statics_only(schema):
+        return schema.static + schema.regular, ()
+    if schema.compact and not schema.regular:
+        return schema.static, (Column("", _EMPTY),)  # its cell is what keeps a row alive
+    return schema.static, schema.regular
+
+
+def kernel_table(schema: TableSchema, partitioner: Partitioner) -> _kernel.Table:
+    return _kernel.Table(
+        partitioner,
+        schema.partition_key,
+        schema.clustering,
+        *stored_groups(schema),
+        schema.strict_liveness,
+        holds_statics_only(schema),
+    )
+
+
+def fit_header(schema: TableSchema, sstable: SSTable, header: Header) -> _kernel.Layout:
+    """Raises SchemaError, naming the column, unless the schema describes this SSTable."""
+    _check_keys(schema, sstable, header)
+    dropped_at = {column.name: column.dropped_at for column in schema.dropped}
+
+    def fit(
+        stored: dict[str, CqlType], columns: tuple[Column, ...]
+    ) -> list[tuple[CqlType, int | None, int | None]]:
+        slots = {column.name: slot for slot, column in enumerate(columns)}
+        fitted = []
+        for name, stored_type in in_stored_order(stored, schema, sstable):
+            slot = slots.get("" if schema.compact and stored_type == _EMPTY else name)
+            if slot is not None and not _reads_as(stored_type, columns[slot].type):
+                if name not in dropped_at:
+                    declared = columns[slot].type
+                    raise _misfit(schema, sstable, f"{name} as {stored_type}, not {declared}")
+                slot = None
+            elif slot is None and name not in dropped_at and not _is_hidden(name, schema, header):
+                is_known = any(column.name == name for column in schema.columns)
+                raise _misfit(
+                    schema,
+                    sstable,
+                    f"{name} as another kind of column (key, static or regular)"
+                    if is_known
+                    else f"a column {name} that the schema neither has nor has dropped",
+                )
+            fitted.append((stored_type, slot, dropped_at.get(name)))
+        return fitted
+
+    static, regular = stored_groups(schema)
+    return raw_layout(sstable, header, fit(header.static, static), fit(header.regular, regular))
+
+
+def raw_layout(
+    sstable: SSTable,
+    header: Header,
+    static: list[tuple[CqlType, int | None, int | None]],
+    regular: list[tuple[CqlType, int | None, int | None]],
+) -> _kernel.Layout:
+    clustering = [stored for stored, _ in header.clustering]
+    short_live_deletion = is_at_least(sstable.version, "oa")
+    return _kernel.Layout(header.minimums, short_live_deletion, clustering, static, regular)
+
+
+def in_stored_order(
+    stored: dict[str, CqlType], schema: TableSchema, sstable: SSTable
+) -> list[tuple[str, CqlType]]:
+    """A header's columns as rows hold them: single cells first, then by name."""
+    declared = {column.name: column.type for column in schema.columns}
+    columns = []
+    for name, stored_type in stored.items():
+        # Cassandra 3.0 left "frozen" off user types, and could not drop an unfrozen one.
+        if isinstance(stored_type, UserType) and not is_at_least(sstable.version, "na"):
+            unfrozen = not stored_type.frozen and is_multi_cell(declared.get(name, _EMPTY))
+            stored_type = replace(stored_type, frozen=not unfrozen)
+        columns.append((name, stored_type))
+    return sorted(columns, key=lambda column: (is_multi_cell(column[1]), column[0].encode()))
+
+
+def _is_hidden(name: str, schema: TableSchema, header: Header) -> bool:
+    return holds_statics_only(schema) and name in header.regular
+
+
+def _check_keys(schema: TableSchema, sstable: SSTable, header: Header) -> None:
+    groups = [("partition key", schema.partition_key, [(t, False) for t in header.partition_key])]
+    if not holds_statics_only(schema):
+        groups.append(("clustering", schema.clustering, list(header.clustering)))
+    for kind, columns, stored in groups:
+        if len(columns) != len(stored):
+            names = ", ".join(column.name for column in columns)
+            raise _misfit(schema, sstable, f"{len(stored)} {kind} columns, not ({names})")
+        for column, (stored_type, descending) in zip(columns, stored, strict=True):
+            if not _holds_same_bytes(stored_type, column.type):
+                raise _misfit(schema, sstable, f"{column.name} as {stored_type}, not {column.type}")
+            if descending != column.descending:
+                order = "DESC" if descending else "ASC"
+                raise _misfit(schema, sstable, f"{column.name} in {order} order")
+
+
+def _reads_as(stored: CqlType, declared: CqlType) -> bool:
+    same_cells = is_multi_cell(stored) == is_multi_cell(declared)
+    return same_cells and _holds_same_bytes(stored, declared)
+
+
+def _holds_same_bytes(stored: CqlType, declared: CqlType) -> bool:
+    match stored, declared:
+        case _, Native("blob"):
+            return stored != Native("counter")
+        case Native(old), Native(new):
+            return old == new or (old, new) in _WIDENINGS
+        case (ListOf(old_element), ListOf(element)) | (SetOf(old_element), SetOf(element)):
+            return _holds_same_bytes(old_element, element)
+        case VectorOf(old_element, old_dimension), VectorOf(element, dimension):
+            return old_dimension == dimension and _holds_same_bytes(old_element, element)
+        case MapOf(old_key, old_value), MapOf(key, value):
+            return _holds_same_bytes(old_key, key) and _holds_same_bytes(old_value, value)
+        case TupleOf() | UserType(), TupleOf() | UserType():
+            # Fields match by position, and a type may have gained some.
+            old_fields, fields = _fields(stored), _fields(declared)
+            pairs = zip(old_fields, fields, strict=False)
+            return len(old_fields) <= len(fields) and all(_holds_same_bytes(*p) for p in pairs)
+    return False
+
+
+def _fields(cql_type: CqlType) -> tuple[CqlType, ...]:
+    if isinstance(cql_type, UserType):
+        return tuple(field_type for _, field_type in cql_type.fields)
+    return cql_type.elements if isinstance(cql_type, TupleOf) else ()
+
+
+def _misfit(schema: TableSchema, sstable: SSTable, found: str) -> SchemaError:
+    return SchemaError(
+        f"{schema.qualified_name}: the schema does not fit {sstable.data.location}, which holds "
+        f"{found}. Use the schema.cql of the same snapshot, or DESCRIBE ... WITH INTERNALS."
+    )

@@ -1,0 +1,120 @@
+"""A read task: some tokens or keys, their replicas, and what happens when a replica fails."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulk_io.errors import NotEnoughReplicasError, RingsyncError, SourceError, TransientError
+from bulk_io.read.files import Fetcher, ReadCounters
+from bulk_io.read.keys import STATIC_ROW, key_slices_schema, token_of, token_value
+from bulk_io.read.merge import Query, ReplicaFailedError, RowKey, Step, merge_replicas
+from bulk_io.ring.model import Node, TokenRange
+from bulk_io.ring.ranges import intersect
+from bulk_io.sources.model import Replica
+
+__all__ = ["Quorum", "ReadCounters", "ReadTask"]
+
+
+@dataclass(frozen=True)
+class Quorum:
+    """The first `needed` replicas that work are merged; the rest are spares."""
+
+    replicas: tuple[Replica, ...]
+    needed: int
+    absent: Mapping[Node, str] = field(default_factory=dict)
+    """Why each other replica of these tokens is not listed."""
+
+
+@dataclass(frozen=True)
+class ReadTask:
+    query: Query
+    ranges: tuple[TokenRange, ...]
+    quorums: tuple[Quorum, ...]
+    level: str
+    """The consistency level, for messages."""
+    cache_scope: str
+    estimated_bytes: int = 0
+    slices: pa.Table | None = None
+    """For a lookup, the normalized key slices. They lie within `ranges`."""
+
+    @property
+    def arrow_schema(self) -> pa.Schema:
+        return self.query.projection.arrow_schema(self.query.schema, self.query.partitioner)
+
+    def batches(self, counters: ReadCounters | None = None) -> Iterator[pa.RecordBatch]:
+        """The rows, each once, even if a replica has to be replaced on the way."""
+        fetcher = Fetcher(counters or ReadCounters(), self.cache_scope)
+        failures: dict[Node, SourceError] = {}
+        pending = [self.ranges if self.slices is None else self.slices]
+        while pending:
+            for step in self._steps(pending.pop(), fetcher, failures):
+                pending += map(self._static_row, step.undecided)
+                if step.batch is not None:
+                    fetcher.counters.rows += step.batch.num_rows
+                    yield step.batch
+
+    def choose_replicas(self, failures: Mapping[Node, SourceError]) -> list[Replica]:
+        chosen = []
+        for quorum in self.quorums:
+            working = [replica for replica in quorum.replicas if replica.node not in failures]
+            if len(working) < quorum.needed:
+                raise self._shortage(quorum, failures)
+            chosen += working[: quorum.needed]
+        return chosen
+
+    def _steps(
+        self,
+        wanted: Sequence[TokenRange] | pa.Table,
+        fetcher: Fetcher,
+        failures: dict[Node, SourceError],
+    ) -> Iterator[Step]:
+        resume_after: RowKey | None = None
+        while True:
+            replicas = self.choose_replicas(failures)
+            left = wanted if resume_after is None else self._from_key(wanted, resume_after[0])
+            try:
+                for step in merge_replicas(self.query, replicas, left, resume_after, fetcher):
+                    resume_after = step.resume_after
+                    yield step
+            except ReplicaFailedError as failure:
+                failures[failure.node] = failure.cause
+            else:
+                return
+
+    def _from_key(
+        self, wanted: Sequence[TokenRange] | pa.Table, key: bytes
+    ) -> Sequence[TokenRange] | pa.Table:
+        """What is left to read, starting a little before this key."""
+        partitioner = self.query.partitioner
+        token = token_of(partitioner, key)
+        if isinstance(wanted, pa.Table):
+            least = token_value(partitioner, token)
+            return wanted.filter(pc.greater_equal(wanted["_token"], least))
+        before = token - 1 if isinstance(token, int) else token[:-1]
+        return [left for tokens in wanted if (left := intersect(tokens, TokenRange(before)))]
+
+    def _static_row(self, key: bytes) -> pa.Table:
+        """Alone in a merge, this slice reads the partition up to its first live row."""
+        partitioner = self.query.partitioner
+        token = token_value(partitioner, token_of(partitioner, key))
+        columns = [[token], [key], [STATIC_ROW], [STATIC_ROW]]
+        return pa.table(columns, schema=key_slices_schema(partitioner))
+
+    def _shortage(self, quorum: Quorum, failures: Mapping[Node, SourceError]) -> RingsyncError:
+        failed = {r.node: failures[r.node] for r in quorum.replicas if r.node in failures}
+        if failed and not quorum.absent:
+            causes = list(failed.values())
+            if len(quorum.replicas) == 1 or not any(isinstance(c, TransientError) for c in causes):
+                return causes[-1]
+        reasons = {**quorum.absent, **failed}
+        lines = "".join(f"\n  {node.address}  {reason}" for node, reason in reasons.items())
+        return NotEnoughReplicasError(
+            f"{self.query.schema.qualified_name}: {self.level} needs {quorum.needed} "
+            f"replica{'s' * (quorum.needed != 1)} of tokens {self.ranges[0]}, and "
+            f"{len(quorum.replicas) - len(failed)} answered.{lines}\n"
+            "Bring a node back, or lower the consistency level."
+        )

@@ -1,0 +1,34 @@
+//! Filter.db: which keys an SSTable certainly lacks.
+
+use super::pages::Pages;
+use crate::error::{Result, corrupt};
+use crate::token::murmur3;
+
+const HEADER: u64 = 8;
+
+/// The bits that stand for a key in a filter of this many.
+pub fn bits(key: &[u8], hashes: i64, capacity: i64) -> impl Iterator<Item = u64> {
+    let (step, first) = murmur3(key);
+    (0..hashes).map(move |n| (first.wrapping_add(step.wrapping_mul(n)) % capacity).unsigned_abs())
+}
+
+/// For each key, whether it may be present. Before `na`, the bits are stored as big-endian words.
+pub fn may_hold(filter: &mut Pages, in_words: bool, keys: &[&[u8]]) -> Result<Vec<bool>> {
+    let (hashes, words) = filter.parse(0, |cursor| Ok((cursor.i32()?, cursor.i32()?)))?;
+    let bytes = i64::from(words) * 8;
+    if !(0..=64).contains(&hashes) || words <= 0 || HEADER + bytes as u64 != filter.size {
+        return Err(corrupt("the Bloom filter does not have its stated size"));
+    }
+    let mut probes = Vec::with_capacity(keys.len() * hashes as usize);
+    for (index, key) in keys.iter().enumerate() {
+        probes.extend(bits(key, hashes.into(), bytes * 8).map(|bit| (bit, index)));
+    }
+    // In file order, each page is fetched once.
+    probes.sort_unstable();
+    let mut maybe = vec![true; keys.len()];
+    for (bit, index) in probes {
+        let byte = if in_words { (bit / 8) ^ 7 } else { bit / 8 };
+        maybe[index] = maybe[index] && filter.read(HEADER + byte, 1)?[0] >> (bit % 8) & 1 == 1;
+    }
+    Ok(maybe)
+}

@@ -1,0 +1,216 @@
+//! Reading Data.db: merges, changed keys, raw events and single keys.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyIterator;
+
+use super::describe::{PyLayout, PyTable, unknown};
+use super::{PyArray, binary, export};
+use crate::error::{Result, corrupt};
+use crate::merge::Merge;
+use crate::merge::slices::{Selection, Slices};
+use crate::output::changes::Changes;
+use crate::output::events::Events;
+use crate::output::rows::{Place, Projection, RowOutput};
+use crate::sstable::chunks::{ChunkReader, Chunking, Codec, Run};
+use crate::sstable::row::Deletion;
+use crate::sstable::scanner::{Item, Part, Scanner, Span};
+use crate::sstable::window::Window;
+
+/// A span's start, end and part, and the timestamp of the range deletion open at its start.
+type PySpan = (u64, u64, u8, Option<i64>);
+
+#[derive(FromPyObject)]
+pub struct Data {
+    /// Codec, chunk length, the length from which a chunk is raw, and the data's length.
+    chunking: (String, usize, usize, u64),
+    spans: Vec<PySpan>,
+    runs: Py<PyIterator>,
+}
+
+impl Data {
+    fn open(self) -> PyResult<(Window, Vec<Span>)> {
+        let (codec, chunk_length, raw_from, data_length) = self.chunking;
+        let chunking = Chunking {
+            codec: match codec.as_str() {
+                "" => Codec::Plain,
+                "NoopCompressor" => Codec::Noop,
+                "LZ4Compressor" => Codec::Lz4,
+                "SnappyCompressor" => Codec::Snappy,
+                "DeflateCompressor" => Codec::Deflate,
+                "ZstdCompressor" => Codec::Zstd,
+                other => return Err(unknown("compressor", other)),
+            },
+            chunk_length,
+            raw_from,
+            data_length,
+        };
+        let runs = self.runs;
+        let runs = std::iter::from_fn(move || Python::attach(|py| next_run(runs.bind(py))));
+        let spans = self.spans.into_iter().map(|(start, end, part, open)| {
+            let mut deletion = Deletion::NONE;
+            deletion.timestamp = open.unwrap_or(deletion.timestamp);
+            let part = match part {
+                0 => Part::Partitions,
+                1 => Part::Head,
+                _ => Part::Rows(deletion),
+            };
+            Span { start, end, part }
+        });
+        let window = Window::new(ChunkReader::new(chunking, Box::new(runs)));
+        Ok((window, spans.collect()))
+    }
+
+    fn scanner(self, table: &PyTable, layout: &PyLayout) -> PyResult<Scanner> {
+        let (window, spans) = self.open()?;
+        let (table, layout) = (table.0.clone(), layout.0.clone());
+        Ok(Scanner::new(table, layout, window, spans))
+    }
+}
+
+fn next_run(runs: &Bound<PyIterator>) -> Option<Result<Run>> {
+    let run = runs.clone().next()?.and_then(|run| {
+        let (first_chunk, bytes, ends, checksums): (_, PyBackedBytes, _, _) = run.extract()?;
+        Ok(Run {
+            first_chunk,
+            bytes: Box::new(bytes),
+            ends,
+            checksums,
+        })
+    });
+    Some(run.map_err(Into::into))
+}
+
+pub fn locked<T>(state: &Mutex<T>) -> MutexGuard<'_, T> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(FromPyObject)]
+pub struct Output {
+    values: Vec<(String, usize)>,
+    write_times: Vec<(String, usize)>,
+    ttls: Vec<(String, usize)>,
+    sync_columns: bool,
+    empty_as_null: bool,
+    batch_rows: usize,
+}
+
+fn places(described: &[(String, usize)]) -> PyResult<Vec<Place>> {
+    let place = |(group, index): &(String, usize)| match group.as_str() {
+        "partition_key" => Ok(Place::PartitionKey(*index)),
+        "clustering" => Ok(Place::Clustering(*index)),
+        "static" => Ok(Place::Static(*index)),
+        "regular" => Ok(Place::Regular(*index)),
+        other => Err(unknown("column group", other)),
+    };
+    described.iter().map(place).collect()
+}
+
+type RowKey = (Vec<u8>, Vec<u8>);
+
+#[pyclass(name = "Merge", frozen)]
+pub struct PyMerge(Mutex<Merge>);
+
+#[pymethods]
+impl PyMerge {
+    #[new]
+    fn new(
+        table: &PyTable,
+        inputs: Vec<(Py<PyLayout>, Data)>,
+        output: Output,
+        now: i64,
+        slices: Option<(PyArray, PyArray, PyArray)>,
+        resume_after: Option<RowKey>,
+    ) -> PyResult<Self> {
+        let scanners = inputs.into_iter();
+        let scanners = scanners.map(|(layout, data)| data.scanner(table, layout.get()));
+        let scanners = scanners.collect::<PyResult<_>>()?;
+        let projection = Projection {
+            values: places(&output.values)?,
+            write_times: places(&output.write_times)?,
+            ttls: places(&output.ttls)?,
+            sync_columns: output.sync_columns,
+            empty_as_null: output.empty_as_null,
+            batch_rows: output.batch_rows,
+        };
+        let slices = slices.map(to_slices).transpose()?;
+        let selection = Selection::new(table.0.partitioner, slices, resume_after);
+        let output = RowOutput::new(table.0.clone(), &projection, now);
+        let merge = Merge::new(table.0.clone(), scanners, selection, output, now);
+        Ok(Self(Mutex::new(merge)))
+    }
+
+    fn next_batch(&self, py: Python) -> PyResult<Option<(usize, Vec<PyArray>)>> {
+        let batch = py.detach(|| locked(&self.0).next_batch())?;
+        Ok(batch.map(|(rows, columns)| (rows, columns.into_iter().map(export).collect())))
+    }
+
+    fn take_last_row(&self) -> Option<RowKey> {
+        locked(&self.0).last_row.take()
+    }
+
+    fn take_undecided(&self) -> Vec<Vec<u8>> {
+        std::mem::take(&mut locked(&self.0).undecided)
+    }
+}
+
+pub fn to_slices((keys, from, to): (PyArray, PyArray, PyArray)) -> PyResult<Slices> {
+    Ok(Slices {
+        keys: binary(keys)?,
+        from: binary(from)?,
+        to: binary(to)?,
+    })
+}
+
+/// Declares a class that reads one SSTable as batches.
+macro_rules! batch_reader {
+    ($class:ident, $name:literal, $reader:ident) => {
+        #[pyclass(name = $name, frozen)]
+        pub struct $class(Mutex<$reader>);
+
+        #[pymethods]
+        impl $class {
+            #[new]
+            fn new(table: &PyTable, layout: &PyLayout, data: Data) -> PyResult<Self> {
+                Ok(Self(Mutex::new($reader::new(data.scanner(table, layout)?))))
+            }
+
+            fn next_batch(&self, py: Python) -> PyResult<Option<Vec<PyArray>>> {
+                let batch = py.detach(|| locked(&self.0).next_batch())?;
+                Ok(batch.map(|columns| columns.into_iter().map(export).collect()))
+            }
+        }
+    };
+}
+
+batch_reader!(PyChanges, "Changes", Changes);
+batch_reader!(PyEvents, "Events", Events);
+
+#[pyfunction]
+pub fn first_partition_key(py: Python, data: Data) -> PyResult<Vec<u8>> {
+    let (mut window, spans) = data.open()?;
+    Ok(py.detach(|| {
+        let span = spans.first().ok_or_else(|| corrupt("it is empty"))?;
+        window.seek(span.start, span.end)?;
+        window.parse(|cursor| Ok(cursor.short_prefixed()?.to_vec()))
+    })?)
+}
+
+#[pyfunction]
+pub fn first_clustering_key(
+    py: Python,
+    table: &PyTable,
+    layout: &PyLayout,
+    data: Data,
+) -> PyResult<Vec<u8>> {
+    let mut scanner = data.scanner(table, layout)?;
+    Ok(py.detach(|| {
+        scanner.next_item(true)?;
+        match scanner.item {
+            Item::End => Err(corrupt("its row index points past the rows")),
+            _ => Ok(scanner.clustering_key),
+        }
+    })?)
+}

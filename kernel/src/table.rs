@@ -1,0 +1,78 @@
+//! A table's columns, and its keys in stored and in comparable form.
+
+use crate::cursor::{Cursor, Extent};
+use crate::error::{Result, corrupt};
+use crate::token::Partitioner;
+use crate::value::sort_key;
+use crate::value::types::Type;
+
+/// Clustering keys compare as plain bytes. Warehouses store them, so these bytes are a format.
+pub mod order {
+    /// Both ends of a whole partition.
+    pub const FIRST: &[u8] = &[0x00];
+    pub const LAST: &[u8] = &[0xFF];
+    /// The key of the row that stands for a partition with only static values.
+    pub const STATIC_ROW: &[u8] = &[0x01];
+
+    // What follows the components: a bound sorts before or after every row under its prefix.
+    pub const BEFORE: u8 = 0x02;
+    pub const ROW: u8 = 0x08;
+    pub const AFTER: u8 = 0xFE;
+}
+
+#[derive(Clone)]
+pub struct Column {
+    pub name: String,
+    pub cql_type: Type,
+    pub descending: bool,
+    pub multi_cell: bool,
+}
+
+pub struct Table {
+    pub partitioner: Partitioner,
+    pub partition_key: Vec<Column>,
+    pub clustering: Vec<Column>,
+    pub statics: Vec<Column>,
+    pub regulars: Vec<Column>,
+    /// Only row liveness, not a cell, keeps a row alive.
+    pub strict_liveness: bool,
+    /// A compact table without clustering keeps its values as statics, and CQL shows no rows.
+    pub statics_only: bool,
+}
+
+impl Table {
+    /// Where each partition key column lies in a stored key.
+    pub fn split_key(&self, key: &[u8], parts: &mut Vec<Extent>) -> Result<()> {
+        parts.clear();
+        let mut cursor = Cursor::new(key);
+        if self.partition_key.len() == 1 {
+            parts.push(cursor.skip(key.len())?);
+            return Ok(());
+        }
+        for _ in &self.partition_key {
+            let length = cursor.u16()?;
+            parts.push(cursor.skip(length.into())?);
+            cursor.u8()?;
+        }
+        if cursor.is_done() {
+            Ok(())
+        } else {
+            Err(corrupt("a partition key has too many parts"))
+        }
+    }
+
+    /// Appends the comparable form of a clustering prefix, closed by `BEFORE`, `ROW` or `AFTER`.
+    #[inline]
+    pub fn clustering_key<'a>(
+        &self,
+        components: impl Iterator<Item = Option<&'a [u8]>>,
+        close: u8,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        for (column, component) in self.clustering.iter().zip(components) {
+            sort_key::component(&column.cql_type, component, column.descending, out)?;
+        }
+        out.push(close);
+        Ok(())
+    }
+}

@@ -1,0 +1,8 @@
+//! Single CQL values: their types, their order, and their way to and from Arrow.
+
+pub mod decode;
+pub mod encode;
+pub mod json;
+pub mod numbers;
+pub mod sort_key;
+pub mod types;

@@ -1,0 +1,67 @@
+//! varint and decimal, to and from text with every digit.
+
+use num_bigint::BigInt;
+
+use crate::cursor::{Cursor, signed};
+use crate::error::{Result, refused};
+
+pub fn put_varint_text(value: &[u8], out: &mut Vec<u8>) {
+    if value.len() <= 16 {
+        out.extend_from_slice(itoa::Buffer::new().format(signed(value)).as_bytes());
+    } else {
+        out.extend_from_slice(BigInt::from_signed_bytes_be(value).to_string().as_bytes());
+    }
+}
+
+/// A decimal's scale and its unscaled varint.
+pub fn split_decimal(value: &[u8]) -> Result<(i64, &[u8])> {
+    let scale = Cursor::new(value).i32()?;
+    Ok((scale.into(), &value[4..]))
+}
+
+/// The General Decimal Arithmetic spelling, which keeps the scale: `1.50`, `1E+3`, `1.2E-9`.
+pub fn put_decimal_text(value: &[u8], out: &mut Vec<u8>) -> Result<()> {
+    let (scale, unscaled) = split_decimal(value)?;
+    let start = out.len();
+    put_varint_text(unscaled, out);
+    let first_digit = start + usize::from(out[start] == b'-');
+    let digits = (out.len() - first_digit) as i64;
+    let exponent = digits - 1 - scale;
+    if scale < 0 || exponent < -6 {
+        if digits > 1 {
+            out.insert(first_digit + 1, b'.');
+        }
+        out.extend_from_slice(format!("E{exponent:+}").as_bytes());
+    } else if scale >= digits {
+        let lead = &b"0.000000"[..2 + (scale - digits) as usize];
+        out.splice(first_digit..first_digit, lead.iter().copied());
+    } else if scale > 0 {
+        out.insert(out.len() - scale as usize, b'.');
+    }
+    Ok(())
+}
+
+pub fn put_varint(text: &str, out: &mut Vec<u8>) -> Result<()> {
+    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+    // BigInt alone would take underscores.
+    let number = match text.parse::<BigInt>() {
+        Ok(number) if digits.bytes().all(|b| b.is_ascii_digit()) => number,
+        _ => return Err(refused("it is not a number of this type")),
+    };
+    out.extend_from_slice(&number.to_signed_bytes_be());
+    Ok(())
+}
+
+pub fn put_decimal(text: &str, out: &mut Vec<u8>) -> Result<()> {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let scale = exponent
+        .parse::<i64>()
+        .ok()
+        .filter(|_| fraction.bytes().all(|b| b.is_ascii_digit()))
+        .and_then(|exponent| (fraction.len() as i64).checked_sub(exponent))
+        .and_then(|scale| i32::try_from(scale).ok())
+        .ok_or_else(|| refused("it is not a decimal"))?;
+    out.extend_from_slice(&scale.to_be_bytes());
+    put_varint(&[whole, fraction].concat(), out)
+}
