@@ -136,7 +136,7 @@ def _stats(reader: Reader, version: str) -> Stats:
     intervals = [(lower_bound, upper_bound)]
     if is_at_least(version, "mc"):
         intervals = [(reader.unpack("qi"), reader.unpack("qi")) for _ in range(reader.integer(4))]
-    if is_at_least(version, "na"):
+    if is_at_least(version, "nb"):
         reader.take(16 * reader.integer(1) + 1)  # pending repair, transience
     has_host = is_at_least(version, "me") and version != "na" and reader.integer(1)
     host_id = UUID(bytes=reader.take(16)) if has_host else None
