@@ -13,7 +13,7 @@ from pipelines.warehouse import deferred
 from pipelines.warehouse.dialect import quote
 from pipelines.warehouse.layout import OWN_COLUMNS, Layout, StoredColumn
 from pipelines.warehouse.ledger import instant_parameter, instant_text
-from pipelines.warehouse.model import Applied, ChangeSet
+from pipelines.warehouse.model import WHOLE_TABLE, Applied, ChangeSet
 from pipelines.warehouse.names import Relation, Relations
 from pipelines.warehouse.predicates import (
     KEYS,
@@ -24,6 +24,7 @@ from pipelines.warehouse.predicates import (
     own_rows,
     same_key,
 )
+from pipelines.warehouse.reach import SAME_PARTITION
 from pipelines.warehouse.session import Session
 from pipelines.warehouse.staging import Staged
 from pipelines.warehouse.types import holds_floats
@@ -47,6 +48,7 @@ class Writer:
         self._public = session.name(self._relations.public)
         self._outcomes = session.name(staged.outcomes)
         self._retains = layout.target.mode == "retain"
+        self._defers = layout.target.apply == "deferred"
         self._own = own_rows("t", name, layout.dialect)
         self._live = live_rows("t", name, layout.dialect, retains=self._retains)
         self._now = (instant_parameter(session), [instant_text(datetime.now(UTC))])
@@ -56,11 +58,13 @@ class Writer:
         }
 
     def write_rows(self) -> Applied:
+        if self._staged.reloads and self._fill_if_empty():
+            return Applied(self._changes.version + 1, inserted=self._staged.kept_count)
         self._find_arrivals()
         self._find_departures()
         found = f"SELECT _outcome, COUNT(*) FROM {self._outcomes} GROUP BY _outcome"
         counts = {outcome: int(count) for outcome, count in self._session.fetch(found)}
-        if counts and self._layout.target.apply == "deferred":
+        if self._defers:
             self._write_deferred(counts)
         elif counts:
             self._write(self._relations.public, counts)
@@ -85,6 +89,17 @@ class Writer:
         values = self._staged_values(layout.aside_columns + layout.sync_columns)
         self._insert(table, values, Condition(f"{rows} WHERE s._reason IS NOT NULL"))
         return session.count(f"{rows} WHERE s._refused_column IS NOT NULL")
+
+    def _fill_if_empty(self) -> bool:
+        """A first load has nothing to compare with."""
+        session, relations, own = self._session, self._relations, self._own
+        tables = [relations.base, relations.pending] if self._defers else [relations.public]
+        if any(session.has_rows(table, own.sql, own.parameters) for table in tables):
+            return False
+        values = self._staged_values(self._layout.columns + self._layout.sync_columns)
+        rows = f"{self._staged.kept} AS s {deferred.LOAD_ORDER}"
+        self._insert(session.name(tables[0]), values, Condition(rows))
+        return True
 
     def _find_arrivals(self) -> None:
         if not self._staged.kept_count:
@@ -147,36 +162,36 @@ class Writer:
         as_of = instant_text(datetime.fromtimestamp(self._changes.as_of, UTC))
         expired = f"t._expires_whole AND t._expires_at <= {instant_parameter(self._session)}"
         yield None, Condition(expired, [as_of])
-        if self._changes.replaced:
+        if self._staged.reach.ranges:
             yield None, self._replaced()
-        if self._staged.dirty:
-            slices = f"SELECT DISTINCT * FROM {self._session.name(self._staged.dirty)}"
-            partition = "t._token = d._token AND t._partition_key = d._partition_key"
+        for dirty in self._staged.reach.slices:
+            slices = f"SELECT DISTINCT * FROM {self._session.name(dirty)}"
             # As a range, each single row would be compared with every row of its partition.
             yield (
                 f"({slices} WHERE _from = _to) AS d",
-                Condition(f"{partition} AND t._clustering_key = d._from"),
+                Condition(f"{SAME_PARTITION} AND t._clustering_key = d._from"),
             )
             yield (
                 f"({slices} WHERE _from <> _to) AS d",
-                Condition(f"{partition} AND t._clustering_key BETWEEN d._from AND d._to"),
+                Condition(f"{SAME_PARTITION} AND t._clustering_key BETWEEN d._from AND d._to"),
             )
 
     def _replaced(self) -> Condition:
-        return in_ranges("t", self._changes.replaced, self._layout.target.partitioner)
+        return in_ranges(
+            "t", self._staged.reach.ranges or WHOLE_TABLE, self._layout.target.partitioner
+        )
 
     def _write_deferred(self, counts: dict[str, int]) -> None:
         session, relations = self._session, self._relations
         waiting = session.count(session.name(relations.pending))
         room = session.count(session.name(relations.base)) * deferred.FOLD_AT
-        overflows = waiting + sum(counts.values()) > room
-        if overflows and not waiting:
-            self._write(relations.base, counts)
-            return
-        self._write(relations.pending, counts)
-        if "deleted" in counts:
+        # A reload leaves no hidden rows in the base: they may hold values that are now private.
+        folds = self._staged.reloads or waiting + sum(counts.values()) > room
+        if counts:
+            self._write(relations.base if folds and not waiting else relations.pending, counts)
+        if "deleted" in counts and (waiting or not folds):
             self._hide_base_rows()
-        if overflows:
+        if folds and waiting:
             deferred.fold(session, self._layout.target.name, self._table_columns)
 
     def _write(self, relation: Relation, counts: dict[str, int]) -> None:
@@ -213,11 +228,13 @@ class Writer:
             return
         values = {quote(column): (f"t.{quote(column)}", []) for column in self._table_columns}
         values |= {dialect.identifier("_deleted_at"): self._now, "_removed": ("FALSE", [])}
-        # Keys that were already pending are marked by now, so they are no longer live.
-        rows = f"{self._public} AS t JOIN {self._outcomes} AS o ON {same_key('t', 'o')}"
-        self._insert(
-            pending, values, Condition(f"{rows} WHERE o._outcome = 'deleted'") & self._live
-        )
+        # From the base, as a masking policy on the view would be copied along with its values.
+        base = session.name(self._relations.base)
+        rows = f"{base} AS t JOIN {self._outcomes} AS o ON {same_key('t', 'o')}"
+        own = own_rows("p", self._layout.target.name, dialect)
+        marked = f"SELECT 1 FROM {pending} AS p WHERE {same_key('t', 'p')} AND {own.sql}"
+        unmarked = f"{rows} WHERE o._outcome = 'deleted' AND NOT EXISTS ({marked})"
+        self._insert(pending, values, Condition(unmarked, own.parameters) & self._own)
 
     def _staged_values(self, columns: Sequence[StoredColumn]) -> dict[str, tuple[str, list[str]]]:
         names = [self._layout.dialect.identifier(column.name) for column in columns]

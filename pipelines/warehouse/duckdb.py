@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 from pipelines.warehouse.dialect import DUCKDB, quote
 from pipelines.warehouse.errors import WarehouseError, WarehouseUnavailableError
 from pipelines.warehouse.layout import StoredColumn
-from pipelines.warehouse.model import StagedFile
+from pipelines.warehouse.model import StagedFile, TargetName
 from pipelines.warehouse.names import OWN_SCHEMA, Relation
 from pipelines.warehouse.session import Parameters, Session, local_path
 from pipelines.warehouse.sql_warehouse import Select, SqlWarehouse
@@ -55,6 +56,18 @@ class DuckDbWarehouse(SqlWarehouse):
             stack.enter_context(connection)
             scratch = stack.enter_context(TemporaryDirectory(prefix="ringsync-"))
             yield _DuckDbSession(connection, label, Path(scratch))
+
+    def check(self, schemas: Sequence[str]) -> None:
+        if self.path.exists():
+            with self.session("warehouse", writes=True):
+                return
+        directory = next(parent for parent in self.path.absolute().parents if parent.exists())
+        if not (directory.is_dir() and os.access(directory, os.W_OK | os.X_OK)):
+            raise WarehouseError(f"{self.path} cannot be created. Check warehouse.duckdb.")
+
+    def advice(self, name: TargetName) -> str | None:
+        """DuckDB only marks the rows that it deletes, so deferring saves it nothing."""
+        return None
 
     def _read(self, label: str, select: Select) -> Iterator[pa.RecordBatch]:
         """By way of a temporary file, so that a slow reader does not keep syncs waiting."""
@@ -113,7 +126,7 @@ class _DuckDbSession(Session):
     dialect = DUCKDB
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, label: str, scratch: Path) -> None:
-        self._connection, self._label, self._scratch = connection, label, scratch
+        self._connection, self._label, self.scratch = connection, label, scratch
         self.execute("SET TimeZone = 'UTC'")
         self.execute("SET enable_progress_bar = false")
         self._catalog: str = self.fetch("SELECT current_database()")[0][0]
@@ -142,12 +155,16 @@ class _DuckDbSession(Session):
         return ".".join(quote(part) for part in (catalog, relation.schema, relation.table) if part)
 
     def describe(self, relation: Relation) -> dict[str, str] | None:
-        try:
-            return {row[0]: row[1] for row in self.fetch(f"DESCRIBE {self.name(relation)}")}
-        except WarehouseError as error:
-            if isinstance(error.__cause__, duckdb.CatalogException):
-                return None
-            raise
+        # From the catalog, because a DESCRIBE that fails aborts the transaction.
+        temporary = relation.schema == _TEMPORARY
+        place = ["temp", "main"] if temporary else [self._catalog, relation.schema]
+        columns = self.fetch(
+            "SELECT column_name, data_type FROM duckdb_columns() WHERE database_name = ? "
+            "AND lower(schema_name) = lower(?) AND lower(table_name) = lower(?) "
+            "ORDER BY column_index",
+            [*place, relation.table],
+        )
+        return dict(columns) or None
 
     def temporary(self, label: str) -> Relation:
         return Relation(_TEMPORARY, f"{label}_{uuid4().hex}")
@@ -156,7 +173,7 @@ class _DuckDbSession(Session):
         if not files:
             return self.create_temporary("staged", columns)
         view = self.temporary("staged")
-        paths = [glob.escape(str(local_path(file, self._scratch))) for file in files]
+        paths = [glob.escape(str(local_path(file, self.scratch))) for file in files]
         typed = ", ".join(
             f"CAST({quote(c.name)} AS {c.type.sql}) AS {quote(c.name)}" for c in columns
         )
@@ -171,9 +188,6 @@ class _DuckDbSession(Session):
 
     def replace_view(self, view: Relation, columns: Sequence[str], select: str) -> None:
         self.execute(f"CREATE OR REPLACE VIEW {self.name(view)} AS {select}")
-
-    def masked_columns(self, relation: Relation) -> dict[str, str]:
-        return {}
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

@@ -11,9 +11,10 @@ from typing import Any
 import pyarrow as pa
 
 from bulk_io.errors import UsageError
+from bulk_io.read.keys import token_type
 from bulk_io.schema.arrow import arrow_type
 from pipelines.warehouse.dialect import Dialect
-from pipelines.warehouse.model import Target, token_type
+from pipelines.warehouse.model import Target
 from pipelines.warehouse.transform import ROW, Transform
 from pipelines.warehouse.types import StoredType, stored_type
 
@@ -164,12 +165,17 @@ def _check_privacy_rules(target: Target) -> None:
     _check_known(target, "exclude", rules.exclude, present)
     _check_known(target, "hash", rules.hash, present)
     for column in target.source.primary_key:
-        if rules.withholds(column.name) or column.name in rules.hash:
+        if rules.withholds(column.name):
             raise UsageError(
-                f"{table}: {column.name} is part of the primary key, so it cannot be left out or "
-                "hashed. Its value would still stand in _partition_key or _clustering_key, by "
-                "which later syncs find the row. Load it in clear and restrict it in the "
-                "warehouse, or do not sync this table."
+                f"{table}: {column.name} is part of the primary key, so it cannot be left out. "
+                "Load it, and to hide its values list it under columns.hash."
+            )
+    for column in target.source.clustering:
+        if target.changelog and column.name in rules.hash:
+            raise UsageError(
+                f"{table}: the clustering column {column.name} cannot be hashed along with "
+                "`changelog: true`, since a range deletion means nothing without its order. "
+                "Give up one of the two."
             )
 
 

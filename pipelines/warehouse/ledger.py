@@ -26,7 +26,7 @@ from pipelines.warehouse.model import (
     SyncRecord,
     TargetName,
 )
-from pipelines.warehouse.names import HISTORY, OWN_SCHEMA, Relations
+from pipelines.warehouse.names import HISTORY, OWN_SCHEMA, Relation, Relations
 from pipelines.warehouse.session import Parameters, Session
 from pipelines.warehouse.types import sql_type
 
@@ -111,9 +111,7 @@ class LedgerTable:
         """The row must exist before the transaction, since only an UPDATE can fence."""
         session = self._session
         session.create_schema(OWN_SCHEMA)
-        for table, kinds in ((HISTORY, _HISTORY_FIELDS), (self._relations.ledger, _LEDGER_FIELDS)):
-            columns = session.definitions(own_columns(kinds.items(), session.dialect))
-            session.execute(f"CREATE TABLE IF NOT EXISTS {session.name(table)} ({columns})")
+        self._create_table(self._relations.ledger, _LEDGER_FIELDS)
         # Unlike INSERT, MERGE locks the table, so two first runs cannot both add the row.
         session.execute(
             f"MERGE INTO {self._table} AS l USING (SELECT ? AS source) AS s "
@@ -122,6 +120,16 @@ class LedgerTable:
             f"VALUES (s.source, {LEDGER_FORMAT}, 0, FALSE)",
             [self._name.source],
         )
+
+    def create_history(self) -> None:
+        """At every sync, since it is the user's to drop."""
+        if self._session.describe(HISTORY) is None:
+            self._create_table(HISTORY, _HISTORY_FIELDS)
+
+    def _create_table(self, table: Relation, kinds: Mapping[str, pa.DataType]) -> None:
+        session = self._session
+        columns = session.definitions(own_columns(kinds.items(), session.dialect))
+        session.execute(f"CREATE TABLE IF NOT EXISTS {session.name(table)} ({columns})")
 
     def version(self) -> int:
         select = f"SELECT version FROM {self._table} WHERE source = ?"

@@ -36,57 +36,6 @@ class Shape:
     has_quarantine: bool
 
 
-def check_ownership(session: Session, layout: Layout, ledger: Ledger) -> None:
-    """Refuses tables that someone else made, and changes that would lose rows."""
-    target, stored_name = layout.target, layout.dialect.stored_name
-    relations, source = Relations.of(target.name), target.name.source
-    needed = [(relations.public, "_clustering_key", "_refused_row")]
-    needed += [(relations.changelog, "_group", "_clustering_key")] * target.changelog
-    needed += [(relations.quarantine, "_refused_row", "_group")] * layout.sets_aside
-    for relation, mark, foreign_mark in needed:
-        columns = session.describe(relation)
-        if columns is None:
-            continue
-        if stored_name(mark) not in columns or stored_name(foreign_mark) in columns:
-            raise UsageError(
-                f"{source}: the warehouse already has a table {relation} that does not come from "
-                "it. Drop or rename that table, or choose another with `into: schema.table`."
-            )
-        if relation != relations.public:
-            continue
-        now = layout.record()
-        for setting in ("tenant_column", "partitioner"):
-            if ledger.layout and ledger.layout[setting] != now[setting]:
-                raise UsageError(
-                    f"{source}: {relation} was loaded with another {setting}. Drop it, along with "
-                    f"{relations.ledger}, or choose another table with `into: schema.table`."
-                )
-        retained = f"{session.name(relation)} WHERE _deleted_at IS NOT NULL"
-        stops_retaining = target.mode == "mirror" and stored_name("_deleted_at") in columns
-        if stops_retaining and (count := session.count(retained)):
-            raise UsageError(
-                f"{source}: {relation} retains {count:,} deleted rows, which `mode: mirror` would "
-                "remove for good. Set `mode: retain`, or drop the table to load it afresh."
-            )
-
-
-def missing_part(session: Session, layout: Layout, before: Mapping[str, Any]) -> str | None:
-    """What the ledger says was loaded, and the warehouse no longer has."""
-    relations, stored_name = Relations.of(layout.target.name), layout.dialect.stored_name
-    tables = [relations.public]
-    tables += [relations.base, relations.pending] * (before["apply"] == "deferred")
-    for relation in tables:
-        columns = session.describe(relation)
-        if columns is None:
-            return f"the warehouse has no table {relation}"
-        for name, *_ in before["columns"].values():
-            if stored_name(name) not in columns:
-                return f"{relation} has no column {name}"
-    if (before["quarantine"] or before["transform"]) and not session.describe(relations.quarantine):
-        return f"the warehouse has no table {relations.quarantine}"
-    return None
-
-
 class Migration:
     def __init__(self, session: Session, layout: Layout, ledger: Ledger, staged: Staged) -> None:
         self._session, self._layout, self._ledger, self._staged = session, layout, ledger, staged
@@ -97,44 +46,71 @@ class Migration:
         self._wanted = {self._stored_name(column.name): column for column in layout.table_columns}
         self._defers = layout.target.apply == "deferred"
 
-    def run(self, *, reloads: bool) -> Shape:
+    def run(self) -> Shape:
         """Columns are renamed, retyped and dropped only if the whole table is then reloaded."""
         session, relations, layout = self._session, self._relations, self._layout
-        main = relations.base if self._defers else relations.public
-        if (
-            self._ledger.layout is None
-            or self._ledger.layout["apply"] != layout.target.apply
-            or reloads
-        ):
+        reloads, before = self._staged.reloads, self._ledger.layout
+        if before is None or before["apply"] != layout.target.apply or reloads:
             self._switch_apply()
+        main = relations.base if self._defers else relations.public
         tables = {main: layout.table_columns}
         if self._defers:
-            tables[relations.pending] = layout.table_columns + own_columns(
-                [("_removed", pa.bool_())], layout.dialect
-            )
+            removed = own_columns([("_removed", pa.bool_())], layout.dialect)
+            tables[relations.pending] = layout.table_columns + removed
+        has_pending = self._defers and session.describe(relations.pending) is not None
         present = session.describe(main)
+        alterations = self._alterations(main, present) if reloads and present else []
         if present is None:
             # Every source's rows went with the table.
             self._ledgers.demand_reload(of_every_source=True)
             session.create_schema(self._name.schema)
-            if self._defers:
+            if has_pending:
                 session.execute(f"DROP TABLE IF EXISTS {session.name(relations.pending)}")
-        alterations = self._alterations(main, present) if reloads and present else []
-        if alterations:
+        elif alterations:
+            self._check_masks(main, present, alterations)
             self._ledgers.demand_reload()
+            # A view that names a missing column cannot be read, even by the run that mends it.
+            self._show([name for name in present if name not in dict(alterations)])
         for table, columns in tables.items():
             self._alter(table, alterations)
             self._ensure(table, columns)
-        if alterations:
+        if alterations or (has_pending and present is None):
             # Again, as a newer run may have committed while this one stalled before its DDL.
             self._ledgers.demand_reload()
         names = list(session.describe(main) or {})
-        if self._defers and (
-            alterations or list(session.describe(relations.public) or {}) != names
-        ):
-            select = deferred.view_select(session, self._name, names)
-            session.replace_view(relations.public, names, select)
+        self._show(names)
         return Shape(names, *self._side_tables())
+
+    def _show(self, columns: list[str]) -> None:
+        """Under `apply: deferred`, gives the view these columns."""
+        session, view = self._session, self._relations.public
+        if not self._defers or (shown := list(session.describe(view) or {})) == columns:
+            return
+        if shown and session.has_other_policies(view):
+            raise UsageError(
+                f"{self._name.source}: the view {view} needs other columns, and would lose its "
+                "policies or tags on being replaced. Revoke access to it, unset them, sync, and "
+                "set them again. To avoid this, set them on a view of your own over it."
+            )
+        session.replace_view(view, columns, deferred.view_select(session, self._name, columns))
+
+    def _check_masks(
+        self, table: Relation, present: dict[str, str], alterations: list[tuple[str, str]]
+    ) -> None:
+        """A masked column must not go while another, which may hold its values, comes."""
+        public, altered = self._relations.public, dict(alterations).keys()
+        # A table's column keeps its policy under a new name. A view's does not.
+        renamed = {} if self._defers else self._renames(present)
+        kept = {old for old, clause in alterations if old in renamed and "RENAME" in clause[:6]}
+        masked = {name for one in {table, public} for name in self._session.masked_columns(one)}
+        lost = masked & altered - kept
+        arriving = self._wanted.keys() - (present.keys() - altered) - {renamed[old] for old in kept}
+        if lost and arriving:
+            raise SchemaError(
+                f"{self._name.source}: the column {min(lost)} of {public} must be replaced, which "
+                "would lose its masking policy. Revoke access to the table, unset the policy, "
+                "sync, and set it again."
+            )
 
     def _side_tables(self) -> tuple[bool, bool]:
         layout, relations, tenant = self._layout, self._relations, self._layout.tenant_columns
@@ -160,11 +136,12 @@ class Migration:
         if self._defers == (base is not None):
             return
         public = session.describe(relations.public)
-        if public is not None and (masked := session.masked_columns(relations.public)):
+        if public and (
+            session.masked_columns(relations.public) or session.has_other_policies(relations.public)
+        ):
             raise UsageError(
                 f"{self._name.source}: changing `apply` replaces {relations.public}, which has "
-                f"masking policies on {', '.join(masked)}. Revoke access to it, unset them, "
-                "sync, and set them again."
+                "policies or tags. Revoke access to it, unset them, sync, and set them again."
             )
         if base is None:
             if public is not None:
@@ -226,26 +203,20 @@ class Migration:
                 if name != old:
                     alterations.append((old, f"RENAME COLUMN {quote(old)} TO {quote(name)}"))
             elif wanted:
-                alterations.append((old, self._retype(table, old, wanted, old in elsewhere)))
+                alterations.append((old, self._retype(old, wanted, old in elsewhere)))
             elif self._is_private(old, shared=old in elsewhere) or not (
                 old in elsewhere or self._holds_retained_values(old)
             ):
                 alterations.append((old, f"DROP COLUMN {quote(old)}"))
         return alterations
 
-    def _retype(self, table: Relation, name: str, wanted: StoredColumn, shared: bool) -> str:
+    def _retype(self, name: str, wanted: StoredColumn, shared: bool) -> str:
         source, public = self._name.source, self._relations.public
         if shared:
             raise SchemaError(
                 f"{source}: its column {wanted.origin} needs the type {wanted.type.sql}, and "
                 f"{public} holds another for other tenants. Make the sources agree. If they all "
                 f"changed, drop {public} and {self._relations.ledger} to load them afresh."
-            )
-        if any(name in self._session.masked_columns(masked) for masked in {table, public}):
-            raise SchemaError(
-                f"{source}: the column {name} of {public} must change its type to "
-                f"{wanted.type.sql}, which would lose its masking policy. Revoke access to the "
-                "table, unset the policy, sync, and set a policy of the new type."
             )
         if self._is_private(name) or not self._holds_retained_values(name):
             return f"DROP COLUMN {quote(name)}"

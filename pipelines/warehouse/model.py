@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from bulk_io.read.keys import token_type
 from bulk_io.ring.model import Partitioner, TokenRange
 from bulk_io.schema.table import TableSchema
 
@@ -119,11 +120,11 @@ class ChangeSet:
     rows: Sequence[StagedFile] = ()
     """Batches that went through `Preparation.rows`."""
     dirty: Sequence[StagedFile] = ()
-    """Key slices."""
+    """Key slices that went through `Preparation.seal`."""
     replaced: Sequence[TokenRange] = ()
     """WHOLE_TABLE for a full load."""
     events: Sequence[StagedFile] = ()
-    """Batches of `event_schema`. They may repeat."""
+    """Batches of `event_schema` that went through `Preparation.seal`. They may repeat."""
 
 
 @dataclass(frozen=True)
@@ -154,10 +155,6 @@ class TableStatus:
     """Live rows: not those that `retain` keeps."""
     quarantined: int = 0
     last_sync: HistoryEntry | None = None
-
-
-def token_type(partitioner: Partitioner) -> pa.DataType:
-    return pa.int64() if partitioner is Partitioner.MURMUR3 else pa.binary()
 
 
 def event_schema(partitioner: Partitioner) -> pa.Schema:

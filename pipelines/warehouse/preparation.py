@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 from bulk_io.errors import ValueRefusedError
 from bulk_io.read.json import to_json
 from pipelines.warehouse.layout import INSTANT, SYNC_COLUMNS, Layout, staged_schema
+from pipelines.warehouse.protocol import Rows
+from pipelines.warehouse.sealing import KeySeal
 from pipelines.warehouse.values import canonical_json, convert, keyed_hashes, why_refused
 
 _LEFT_OUT = "left out by the transform"
@@ -42,11 +44,17 @@ class BatchPreparation:
         rules = self.layout.target.columns
         return keyed_hashes(values, rules.hash_key) if column in rules.hash else values
 
+    def seal(self, rows: Rows) -> Rows:
+        return KeySeal(self.layout.target).seal(rows)
+
+    def unseal(self, rows: Rows) -> Rows:
+        return KeySeal(self.layout.target).unseal(rows)
+
     def rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         # Split by position: a source column may have the name of a sync column.
         first_sync = batch.num_columns - len(SYNC_COLUMNS)
         source = batch.select(range(first_sync))
-        sync = batch.select(range(first_sync, batch.num_columns))
+        sync = self.seal(batch.select(range(first_sync, batch.num_columns)))
         expiry = pc.multiply(sync["_expires_at"], 1000).cast(INSTANT)
         sync = sync.set_column(SYNC_COLUMNS.index("_expires_at"), "_expires_at", expiry)
         # Hashing comes first, so that neither a transform nor a message ever sees the value.
@@ -66,6 +74,7 @@ class BatchPreparation:
     def comparable(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if self.layout.sets_aside:
             batch = batch.filter(batch["_reason"].is_null())
+        batch = self.unseal(batch)
         return pa.record_batch(
             {
                 c.name: canonical_json(batch[c.name]) if c.type.form == "json" else batch[c.name]

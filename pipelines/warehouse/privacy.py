@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from bulk_io.schema.arrow import arrow_type
-from pipelines.warehouse.layout import Layout, StoredColumn, staged_schema
-from pipelines.warehouse.model import StagedFile
+from pipelines.warehouse.layout import Layout, StoredColumn
 from pipelines.warehouse.names import Relation, Relations
 from pipelines.warehouse.predicates import Condition, keys_of, own_rows, same_key
 from pipelines.warehouse.session import Session
@@ -25,7 +22,8 @@ class Rehash:
     """The hashes of one column's values in the rows that only the warehouse still has."""
 
     column: StoredColumn
-    hashes: Relation
+    hashes: Relation | None
+    """None if the stored values would not give the hashes that the source's do."""
 
 
 def newly_hashed(layout: Layout, before: Mapping[str, Any] | None) -> list[str]:
@@ -41,59 +39,51 @@ def retained_values(session: Session, layout: Layout, staged: Staged, column: st
 
 
 def stage_rehashes(
-    session: Session,
-    layout: Layout,
-    before: Mapping[str, Any] | None,
-    staged: Staged,
-    scratch: Path,
+    session: Session, layout: Layout, before: Mapping[str, Any] | None, staged: Staged
 ) -> list[Rehash]:
-    """Before the table's shape changes. The key never goes to the warehouse, so values come here.
-
-    A value that was not stored as the source gave it would get another hash, and gets null.
-    """
+    """Before the table is altered. The key never goes to the warehouse, so values come here."""
     target, dialect = layout.target, layout.dialect
     if target.mode != "retain" or not (hashed := newly_hashed(layout, before)):
         return []
     present = session.describe(Relations.of(target.name).public) or {}
     source_types = {column.name: arrow_type(column.type) for column in target.source.columns}
-    rehashes = []
-    for column in layout.columns:
-        was = before["columns"].get(column.origin) if before else None
-        old_name, _, form = was or (column.name, None, None)
-        if column.origin not in hashed or dialect.stored_name(old_name) not in present:
-            continue
-        kind = source_types[column.origin]
-        faithful = before and form == "native" and before["source"][column.origin] == str(kind)
-        columns = (*layout.sync_columns[:3], column)
-        schema = staged_schema(columns)
-        old = dialect.identifier(old_name)
+
+    def hashes(old: str, kind: pa.DataType) -> Iterator[pa.RecordBatch]:
         rows = retained_values(session, layout, staged, old)
-        path, count = scratch / f"hashes-{len(rehashes)}.parquet", 0
-        with pq.ParquetWriter(path, schema) as writer:
-            select = f"SELECT {keys_of('t')}, t.{old} FROM {rows.sql}"
-            for batch in session.stream(select, rows.parameters):
-                *keys, values = batch.columns
-                hashes = (
-                    keyed_hashes(values.cast(kind), target.columns.hash_key)
-                    if faithful and not before["transform"] and len(values)  # type: ignore[index]
-                    else pa.nulls(len(values))
-                )
-                writer.write_batch(pa.record_batch([*keys, hashes], schema.names).cast(schema))
-                count += batch.num_rows
-        if count:
-            rehashes.append(Rehash(column, session.load(columns, [StagedFile(str(path), count)])))
-    return rehashes
+        for batch in session.stream(
+            f"SELECT {keys_of('t')}, t.{old} FROM {rows.sql}", rows.parameters
+        ):
+            if batch.num_rows:
+                digests = keyed_hashes(batch[3].cast(kind), target.columns.hash_key)
+                yield batch.set_column(3, "hash", digests)
+
+    def rehash(column: StoredColumn) -> Relation | None:
+        if before is None or before["transform"] or column.origin not in before["columns"]:
+            return None
+        old_name, _, form = before["columns"][column.origin]
+        kind = source_types[column.origin]
+        as_given = form == "native" and before["source"][column.origin] == str(kind)
+        if not as_given or dialect.stored_name(old_name) not in present:
+            return None
+        columns = (*layout.sync_columns[:3], column)
+        return session.load_batches(columns, hashes(dialect.identifier(old_name), kind))
+
+    return [Rehash(column, rehash(column)) for column in layout.columns if column.origin in hashed]
 
 
 def apply_rehash(session: Session, layout: Layout, rehash: Rehash) -> None:
+    """After a reload, which leaves nothing pending. A value that has no hash becomes null."""
     name = layout.target.name
-    relations = Relations.of(name)
-    deferred = layout.target.apply == "deferred"
+    relations, own = Relations.of(name), own_rows("t", name, layout.dialect)
+    table = session.name(relations.base if layout.target.apply == "deferred" else relations.public)
     column = layout.dialect.identifier(rehash.column.name)
-    own = own_rows("t", name, layout.dialect)
-    for table in (relations.base, relations.pending) if deferred else (relations.public,):
+    session.execute(
+        f"UPDATE {table} AS t SET {column} = NULL WHERE _deleted_at IS NOT NULL AND {own.sql}",
+        own.parameters,
+    )
+    if rehash.hashes:
         session.execute(
-            f"UPDATE {session.name(table)} AS t SET {column} = h.{column} "
+            f"UPDATE {table} AS t SET {column} = h.{column} "
             f"FROM {session.name(rehash.hashes)} AS h WHERE {same_key('t', 'h')} AND {own.sql}",
             own.parameters,
         )

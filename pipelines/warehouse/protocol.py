@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from typing import Protocol, TypeVar
 
 import pyarrow as pa
 
@@ -17,6 +17,8 @@ from pipelines.warehouse.model import (
     Target,
     TargetName,
 )
+
+Rows = TypeVar("Rows", pa.RecordBatch, pa.Table)
 
 
 class Preparation(Protocol):
@@ -39,6 +41,12 @@ class Preparation(Protocol):
 
     def conceal(self, column: str, values: pa.Array) -> pa.Array:
         """The keyed hashes of a hashed source column; any other column's values as they are."""
+
+    def seal(self, rows: Rows) -> Rows:
+        """Key slices or events as they may be staged: where a key is hashed, encrypted."""
+
+    def unseal(self, rows: Rows) -> Rows:
+        """Staged key slices with their real tokens and keys."""
 
     def comparable(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """A batch of `rows` or of `Warehouse.rows`, in a form in which the two can be compared."""
@@ -64,13 +72,22 @@ class Warehouse(Protocol):
         whether the commit took effect. The staged files are left for the caller to remove.
         """
 
+    def check(self, schemas: Sequence[str]) -> None:
+        """Tries what loading into these schemas needs. Raises WarehouseError with the remedy."""
+
+    def advice(self, name: TargetName) -> str | None:
+        """A setting that would make this table's syncs much cheaper, going by the recent ones."""
+
     def history(self, name: TargetName, limit: int = 20) -> list[HistoryEntry]:
         """Newest first."""
 
     def status(self, name: TargetName) -> TableStatus: ...
 
     def rows(self, target: Target, tokens: TokenRange) -> Iterator[pa.RecordBatch]:
-        """The live rows of a range, in key order and in the form of `Preparation.schema`."""
+        """The live rows of a range, in key order and in the form of `Preparation.schema`.
+
+        Where the partition key is hashed, each call reads the whole table.
+        """
 
     def query(self, sql: str) -> Iterator[pa.RecordBatch]:
         """A user's SELECT. Yields at least one batch, so that the columns are known."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,11 @@ from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.fs
+import pyarrow.parquet as pq
 
 from pipelines.warehouse.dialect import Dialect
 from pipelines.warehouse.errors import WarehouseError
-from pipelines.warehouse.layout import StoredColumn
+from pipelines.warehouse.layout import StoredColumn, staged_schema
 from pipelines.warehouse.model import StagedFile
 from pipelines.warehouse.names import Relation
 
@@ -26,6 +27,8 @@ class Session(ABC):
     """Values are bound to `?`. Every method raises WarehouseError, never the driver's errors."""
 
     dialect: Dialect
+    scratch: Path
+    """A private directory that ends with the session."""
 
     @abstractmethod
     def execute(self, sql: str, parameters: Parameters = ()) -> int:
@@ -60,9 +63,23 @@ class Session(ABC):
     @abstractmethod
     def replace_view(self, view: Relation, columns: Sequence[str], select: str) -> None: ...
 
-    @abstractmethod
     def masked_columns(self, relation: Relation) -> dict[str, str]:
         """The masking policy of each column that has one."""
+        return {}
+
+    def has_other_policies(self, relation: Relation) -> bool:
+        """Whether it is protected in a way that `replace_view` would not carry over."""
+        return False
+
+    def load_batches(
+        self, columns: Sequence[StoredColumn], batches: Iterable[pa.RecordBatch]
+    ) -> Relation:
+        path, schema, rows = self.scratch / f"{uuid4().hex}.parquet", staged_schema(columns), 0
+        with pq.ParquetWriter(path, schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch.rename_columns(schema.names).cast(schema))
+                rows += batch.num_rows
+        return self.load(columns, [StagedFile(str(path), rows)] if rows else [])
 
     def create_schema(self, schema: str) -> None:
         self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.name(Relation(schema, ''))}")
@@ -86,6 +103,12 @@ class Session(ABC):
         """`rows` is what follows FROM."""
         return int(self.fetch(f"SELECT COUNT(*) FROM {rows}", parameters)[0][0])
 
+    def has_rows(self, table: Relation, where: str, parameters: Parameters = ()) -> bool:
+        """In `where`, the table is `t`."""
+        return bool(
+            self.fetch(f"SELECT 1 FROM {self.name(table)} AS t WHERE {where} LIMIT 1", parameters)
+        )
+
     @contextmanager
     def rolled_back_on_error(self) -> Iterator[None]:
         try:
@@ -97,19 +120,25 @@ class Session(ABC):
             raise
 
 
-def local_path(file: StagedFile, scratch: Path) -> Path:
-    """The file itself, or a copy in `scratch` if it is in object storage."""
-    if "://" not in file.location:
-        return Path(file.location).absolute()
-    copy = scratch / f"{uuid4().hex}.parquet"
+@contextmanager
+def staged_file(file: StagedFile) -> Iterator[tuple[pyarrow.fs.FileSystem, str]]:
     try:
-        filesystem, path = pyarrow.fs.FileSystem.from_uri(file.location)
-        if isinstance(filesystem, pyarrow.fs.LocalFileSystem):
-            return Path(path)
-        with filesystem.open_input_stream(path) as source, copy.open("wb") as destination:
-            shutil.copyfileobj(source, destination, 2**23)
+        if "://" in file.location:
+            yield pyarrow.fs.FileSystem.from_uri(file.location)
+        else:
+            yield pyarrow.fs.LocalFileSystem(), str(Path(file.location).absolute())
     except OSError as error:
         raise WarehouseError(
             f"A staged file cannot be fetched: {error}. Nothing was loaded. Run the sync again."
         ) from error
-    return copy
+
+
+def local_path(file: StagedFile, scratch: Path) -> Path:
+    """The file itself, or a copy in `scratch` if it is in object storage."""
+    with staged_file(file) as (filesystem, path):
+        if isinstance(filesystem, pyarrow.fs.LocalFileSystem):
+            return Path(path)
+        copy = scratch / f"{uuid4().hex}.parquet"
+        with filesystem.open_input_stream(path) as source, copy.open("wb") as destination:
+            shutil.copyfileobj(source, destination, 2**23)
+        return copy

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import snowflake.connector
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
@@ -21,10 +21,12 @@ from snowflake.connector.cursor import SnowflakeCursor
 
 from bulk_io.errors import UsageError
 from pipelines.config_warehouse import SnowflakeConfig
+from pipelines.warehouse import deferred
 from pipelines.warehouse.dialect import SNOWFLAKE, quote
 from pipelines.warehouse.errors import WarehouseError, WarehouseUnavailableError
+from pipelines.warehouse.far_dates import check_far_dates
 from pipelines.warehouse.layout import StoredColumn, own_columns
-from pipelines.warehouse.model import StagedFile
+from pipelines.warehouse.model import StagedFile, TargetName
 from pipelines.warehouse.names import OWN_SCHEMA, Relation
 from pipelines.warehouse.session import Parameters, Session, local_path
 from pipelines.warehouse.snowflake_sql import account_object, literal
@@ -52,7 +54,12 @@ _SESSION_PARAMETERS = {
 _FILES_IN_ONE_COPY = 1000
 _LONGEST_BOUND_TEXT = 500_000
 """Snowflake advises statements under 1 MB, bound values included."""
+_PROTECTED = re.compile(
+    r"^create or replace secure|(row access|aggregation|projection|join) policy |(tag|using) \(",
+    re.IGNORECASE,
+)
 _DOES_NOT_EXIST = 2003
+_BROKEN_VIEW = 2037
 _LOCK_TIMEOUT = 625
 
 
@@ -72,6 +79,25 @@ class SnowflakeWarehouse(SqlWarehouse):
         finally:
             with suppress(errors.Error):
                 connection.close(retry=False)
+
+    def check(self, schemas: Sequence[str]) -> None:
+        columns = own_columns([("_probe", pa.int64())], self.dialect)
+        with self.session("warehouse") as session:
+            try:
+                session.load_batches(columns, [pa.record_batch({"_probe": [1]})])
+                for schema in (OWN_SCHEMA, *schemas):
+                    session.create_schema(schema)
+                    table = session.name(Relation(schema, f"ringsync_probe_{uuid4().hex}"))
+                    session.execute(f"CREATE TABLE {table} ({session.definitions(columns)})")
+                    session.execute(f"DROP TABLE {table}")
+            except WarehouseError as error:
+                raise type(error)(f"{error}\n`ringsync init` prints the grants needed.") from error
+
+    def advice(self, name: TargetName) -> str | None:
+        status = self.status(name)
+        if status.ledger.layout is None or status.ledger.layout["apply"] == "deferred":
+            return None
+        return deferred.advice(status.rows, self.history(name))
 
     def _arguments(self, label: str) -> dict[str, Any]:
         config = self.config
@@ -124,7 +150,8 @@ class _SnowflakeSession(Session):
         label: str,
         scratch: Path,
     ) -> None:
-        self._connection, self._config, self._scratch = connection, config, scratch
+        self._connection, self._config, self.scratch = connection, config, scratch
+        self._label = label
         self._failure = f"{label}: a statement failed in Snowflake."
         self._schemas: set[str] = set()
         self._stage: str | None = None
@@ -164,7 +191,7 @@ class _SnowflakeSession(Session):
                     c.name: f"{c.type_code},{c.precision},{c.scale}" for c in cursor.description
                 }
         except WarehouseError as error:
-            if getattr(error.__cause__, "errno", None) == _DOES_NOT_EXIST:
+            if getattr(error.__cause__, "errno", None) in (_DOES_NOT_EXIST, _BROKEN_VIEW):
                 return None
             raise
 
@@ -177,7 +204,10 @@ class _SnowflakeSession(Session):
             self._schemas.add(schema)
 
     def temporary(self, label: str) -> Relation:
-        self.create_schema(OWN_SCHEMA)
+        if OWN_SCHEMA not in self._schemas:
+            self.create_schema(OWN_SCHEMA)
+            # The role may have no right to PUBLIC, and then the session has no schema.
+            self.execute(f"USE SCHEMA {self.name(Relation(OWN_SCHEMA, ''))}")
         return Relation(OWN_SCHEMA, f"{label}_{uuid4().hex}")
 
     def load(self, columns: Sequence[StoredColumn], files: Sequence[StagedFile]) -> Relation:
@@ -201,15 +231,14 @@ class _SnowflakeSession(Session):
                 copy(f"{stage}/", f"FILES = ({listed}) ")
         if to_upload:
             copy(self._upload(to_upload))
+        check_far_dates(self, table, columns, files, self._label)
         return table
 
     def long_text(self, text: str) -> tuple[str, Parameters]:
         if len(text) <= _LONGEST_BOUND_TEXT:
             return super().long_text(text)
-        path = self._scratch / f"{uuid4().hex}.parquet"
-        pq.write_table(pa.table({"_text": [text]}), path)
         columns = own_columns([("_text", pa.string())], self.dialect)
-        table = self.load(columns, [StagedFile(str(path), 1)])
+        table = self.load_batches(columns, [pa.record_batch({"_text": [text]})])
         return f"(SELECT MAX(_text) FROM {self.name(table)})", []
 
     def move(self, table: Relation, to: Relation) -> None:
@@ -217,15 +246,7 @@ class _SnowflakeSession(Session):
 
     def replace_view(self, view: Relation, columns: Sequence[str], select: str) -> None:
         """COPY GRANTS does not copy masking policies, so the new view names them again."""
-        before = self._policies(view)
-        policies = {name: policy for name, policy in before.items() if policy}
-        lost, gained = policies.keys() - columns, columns - before.keys()
-        if lost and gained:
-            raise UsageError(
-                f"The view {view} loses its masked column {min(lost)} and gains {min(gained)}, "
-                "which may hold the same values. Revoke access to it, drop it, sync, and set "
-                "the policies again."
-            )
+        policies = self.masked_columns(view)
         listed = ", ".join(
             quote(name) + (f" WITH MASKING POLICY {policies[name]}" if name in policies else "")
             for name in columns
@@ -233,24 +254,23 @@ class _SnowflakeSession(Session):
         self.execute(f"CREATE OR REPLACE VIEW {self.name(view)} ({listed}) COPY GRANTS AS {select}")
 
     def masked_columns(self, relation: Relation) -> dict[str, str]:
-        return {name: policy for name, policy in self._policies(relation).items() if policy}
+        if self.describe(relation) is None:
+            return {}
+        with self._run(f"DESCRIBE TABLE {self.name(relation)}") as cursor:
+            position = [column.name for column in cursor.description].index("policy name")
+            return {row[0]: row[position] for row in cursor.fetchall() if row[position]}
 
-    def _policies(self, relation: Relation) -> dict[str, str | None]:
-        try:
-            with self._run(f"DESCRIBE TABLE {self.name(relation)}") as cursor:
-                position = [column.name for column in cursor.description].index("policy name")
-                return {row[0]: row[position] for row in cursor.fetchall()}
-        except WarehouseError as error:
-            if getattr(error.__cause__, "errno", None) == _DOES_NOT_EXIST:
-                return {}
-            raise
+    def has_other_policies(self, relation: Relation) -> bool:
+        # GET_DDL takes views for tables too.
+        [(ddl,)] = self.fetch(f"SELECT GET_DDL('TABLE', {literal(self.name(relation))})")
+        return _PROTECTED.search(ddl) is not None
 
     def _upload(self, files: Sequence[StagedFile]) -> str:
         """One PUT, which the connector runs in parallel. Returns the files' place in the stage."""
         if self._stage is None:
             self._stage = f"{OWN_SCHEMA}.{self.temporary('stage').table}"
             self.execute(f"CREATE TEMPORARY STAGE {self._stage}")
-        with TemporaryDirectory(dir=self._scratch) as name:
+        with TemporaryDirectory(dir=self.scratch) as name:
             directory = Path(name)
             for number, file in enumerate(files):
                 link = directory / f"part-{number}.parquet"

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bulk_io.read.keys import key_slices_schema
 from bulk_io.ring.model import TokenRange
@@ -21,9 +20,10 @@ from pipelines.warehouse.changelog import add_events
 from pipelines.warehouse.changes import Writer
 from pipelines.warehouse.dialect import Dialect
 from pipelines.warehouse.errors import OutcomeUnknownError, WarehouseError
-from pipelines.warehouse.layout import Layout, lay_out, staged_schema
+from pipelines.warehouse.inspection import check_ownership, reload_reason
+from pipelines.warehouse.layout import KEY_COLUMNS, Layout, lay_out, staged_schema
 from pipelines.warehouse.ledger import LedgerTable, instant_parameter, instant_text
-from pipelines.warehouse.migration import Migration, check_ownership, missing_part
+from pipelines.warehouse.migration import Migration
 from pipelines.warehouse.model import (
     WHOLE_TABLE,
     Applied,
@@ -37,6 +37,8 @@ from pipelines.warehouse.model import (
 from pipelines.warehouse.names import Relations
 from pipelines.warehouse.predicates import KEYS, Condition, in_ranges, live_rows, own_rows
 from pipelines.warehouse.preparation import BatchPreparation
+from pipelines.warehouse.reach import within
+from pipelines.warehouse.sealing import KeySeal
 from pipelines.warehouse.session import Session
 from pipelines.warehouse.staging import stage
 
@@ -61,7 +63,7 @@ class SqlWarehouse(ABC):
         layout = lay_out(target, self.dialect)
         with self.session(target.name.source) as session:
             check_ownership(session, layout, ledger)
-            return _reload_reason(session, layout, ledger)
+            return reload_reason(session, layout, ledger)
 
     def expired_slices(self, target: Target, as_of: int) -> Iterator[pa.RecordBatch]:
         name, schema = target.name, key_slices_schema(target.partitioner)
@@ -85,20 +87,20 @@ class SqlWarehouse(ABC):
                     parameters,
                 )
 
-        for batch in self._read(name.source, select):
-            if batch.num_rows:
-                yield pa.record_batch([*batch.columns, batch[2]], schema.names).cast(schema)
+        stored = pa.schema(zip(KEY_COLUMNS, schema.types, strict=False))
+        for keys in self._keyed(target, TokenRange(), select, stored):
+            real = KeySeal(target).unseal(keys)
+            yield pa.record_batch([*real.columns, real[2]], schema=schema)
 
     def apply(self, target: Target, changes: ChangeSet) -> Applied:
         layout = lay_out(target, self.dialect)
         committing = False
         try:
             with (
-                TemporaryDirectory(prefix="ringsync-") as scratch,
                 self.session(target.name.source, writes=True) as session,
                 session.rolled_back_on_error(),
             ):
-                applied = _write(session, layout, changes, Path(scratch))
+                applied = _write(session, layout, changes)
                 committing = True
                 session.execute("COMMIT")
         except WarehouseError as error:
@@ -133,7 +135,8 @@ class SqlWarehouse(ABC):
         layout = lay_out(target, self.dialect)
         columns = layout.columns + layout.sync_columns
         schema = staged_schema(layout.staged_columns)
-        where = in_ranges("t", [tokens], target.partitioner) & live_rows(
+        stored_tokens = TokenRange() if KeySeal(target).partition else tokens
+        where = in_ranges("t", [stored_tokens], target.partitioner) & live_rows(
             "t", target.name, self.dialect, retains=target.mode == "retain"
         )
         listed = ", ".join(self.dialect.identifier(column.name) for column in columns)
@@ -143,10 +146,7 @@ class SqlWarehouse(ABC):
             sql = f"SELECT {listed} FROM {table} AS t WHERE {where.sql} ORDER BY {KEYS}"
             return session.stream(sql, where.parameters)
 
-        for batch in self._read(target.name.source, select):
-            blanks = [pa.nulls(batch.num_rows)] * (len(schema) - len(columns))
-            if batch.num_rows:
-                yield pa.record_batch(batch.columns + blanks, schema.names).cast(schema)
+        return self._keyed(target, tokens, select, schema)
 
     def query(self, sql: str) -> Iterator[pa.RecordBatch]:
         return self._read("query", lambda session: session.stream(sql))
@@ -155,6 +155,21 @@ class SqlWarehouse(ABC):
         """Goes by the table as it stands, which may have been loaded in another mode."""
         retains = self.dialect.stored_name("_deleted_at") in columns
         return live_rows("t", name, self.dialect, retains=retains)
+
+    def _keyed(
+        self, target: Target, tokens: TokenRange, select: Select, schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        """The selected rows in the order of their real keys, with null in the columns they lack."""
+
+        def typed(batch: pa.RecordBatch) -> pa.RecordBatch:
+            blanks = [pa.nulls(batch.num_rows)] * (len(schema) - batch.num_columns)
+            return pa.record_batch(batch.columns + blanks, schema.names).cast(schema)
+
+        seal = KeySeal(target)
+        batches = (typed(b) for b in self._read(target.name.source, select) if b.num_rows)
+        return (
+            _in_key_order(seal, batches, tokens) if seal.partition or seal.clustering else batches
+        )
 
     def _read(self, label: str, select: Select) -> Iterator[pa.RecordBatch]:
         with self.session(label) as session:
@@ -176,15 +191,26 @@ class SqlWarehouse(ABC):
         ) from error
 
 
-def _reload_reason(session: Session, layout: Layout, ledger: Ledger) -> str | None:
-    if ledger.layout is None:
-        return "the table has not been loaded yet"
-    if ledger.needs_reload:
-        return "the table was created again or altered, and has not been reloaded since"
-    return layout.change_since(ledger.layout) or missing_part(session, layout, ledger.layout)
+def _in_key_order(
+    seal: KeySeal, batches: Iterable[pa.RecordBatch], tokens: TokenRange
+) -> Iterator[pa.RecordBatch]:
+    """The warehouse can neither select nor sort by keys that are sealed, so that is done here."""
+    rows, keys = [], []
+    for batch in batches:
+        real = seal.unseal(batch.select(KEY_COLUMNS))
+        inside = within(real["_token"], [tokens], seal.target.partitioner)
+        rows.append(batch.filter(inside))
+        keys.append(real.filter(inside))
+    if rows:
+        order = pc.sort_indices(
+            pa.Table.from_batches(keys), [(k, "ascending") for k in KEY_COLUMNS]
+        )
+        for batch in pa.Table.from_batches(rows).take(order).to_batches():
+            if batch.num_rows:
+                yield batch
 
 
-def _write(session: Session, layout: Layout, changes: ChangeSet, scratch: Path) -> Applied:
+def _write(session: Session, layout: Layout, changes: ChangeSet) -> Applied:
     """Everything but COMMIT."""
     ledgers = LedgerTable(session, layout.target.name)
     ledger = ledgers.read()
@@ -193,23 +219,24 @@ def _write(session: Session, layout: Layout, changes: ChangeSet, scratch: Path) 
         raise ledgers.fence_lost(changes)
     reloads = merge_adjacent(changes.replaced) == list(WHOLE_TABLE)
     check_ownership(session, layout, known)
-    if not reloads and (reason := _reload_reason(session, layout, known)):
+    if not reloads and (reason := reload_reason(session, layout, known)):
         raise WarehouseError(
             f"{layout.target.name.source} needs a full load, as {reason}. Nothing was loaded. "
             "Run `ringsync sync`."
         )
     staged = stage(session, layout, changes, reloads=reloads)
     state = session.long_text(json.dumps(changes.state, separators=(",", ":")))
-    rehashes = privacy.stage_rehashes(session, layout, known.layout, staged, scratch)
+    rehashes = privacy.stage_rehashes(session, layout, known.layout, staged)
 
     if session.dialect.transactional_ddl:
         session.execute("BEGIN")
     # Staging may have taken long, and a run that is late by now must not alter the table.
     if ledger is None:
         ledgers.create()
+    ledgers.create_history()
     if ledgers.version() != changes.version:
         raise ledgers.fence_lost(changes)
-    shape = Migration(session, layout, known, staged).run(reloads=reloads)
+    shape = Migration(session, layout, known, staged).run()
     if not session.dialect.transactional_ddl:
         session.execute("BEGIN")
 

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from bulk_io.read.keys import token_type
 from pipelines.warehouse.errors import WarehouseError
 from pipelines.warehouse.layout import Layout, StoredColumn, own_columns
-from pipelines.warehouse.model import ChangeSet, StagedFile, event_schema, token_type
+from pipelines.warehouse.model import ChangeSet, StagedFile, event_schema
 from pipelines.warehouse.names import Relation
 from pipelines.warehouse.predicates import KEYS
+from pipelines.warehouse.reach import Reach, find_reach
 from pipelines.warehouse.session import Session
 
 
@@ -23,7 +25,8 @@ class Staged:
     kept: str | None
     """The rows that go into the table, as something to select from."""
     kept_count: int
-    dirty: Relation | None
+    reach: Reach
+    reloads: bool
     events: Relation | None
     outcomes: Relation
     """For the transaction to fill: each key that changes, and how."""
@@ -66,11 +69,13 @@ def stage(session: Session, layout: Layout, changes: ChangeSet, *, reloads: bool
     partition = [("_token", token_type(layout.target.partitioner)), ("_partition_key", pa.binary())]
     slices = own_columns([*partition, ("_from", pa.binary()), ("_to", pa.binary())], dialect)
     outcome = [*partition, ("_clustering_key", pa.binary()), ("_outcome", pa.string())]
+    dirty = load(slices, changes.dirty) if _total(changes.dirty) and not reloads else None
     return Staged(
         rows=rows,
         kept=kept,
         kept_count=kept_count,
-        dirty=load(slices, changes.dirty) if _total(changes.dirty) and not reloads else None,
+        reach=find_reach(session, layout, changes.replaced, dirty),
+        reloads=reloads,
         events=load(event_columns(layout), changes.events) if _total(changes.events) else None,
         outcomes=session.create_temporary("outcomes", own_columns(outcome, dialect)),
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hmac
 import json
 import re
+from collections.abc import Callable
 from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation
 
 import numpy as np
@@ -18,7 +19,10 @@ from pipelines.warehouse.types import StoredType, holds_floats
 
 Mask = NDArray[np.bool_]
 
-_NANOSECONDS_A_DAY = 86_400 * 10**9
+# The ranges of DuckDB, which reads the dates 2**31 - 1 and 1 - 2**31 as infinity and -infinity.
+_DAYS = (2 - 2**31, 2**31 - 2)
+_MILLISECONDS = (-9_223_372_022_400_000, 9_223_372_036_854_775)
+_NANOSECONDS = (0, 86_400 * 10**9 - 1)
 _STRING_OR_NEGATIVE_ZERO = re.compile(r'("(?:[^"\\]|\\.)*")|-0\.0(?![0-9eE])')
 
 
@@ -61,9 +65,16 @@ def as_text(values: pa.Array) -> pa.Array:
 
 def keyed_hashes(values: pa.Array, key: bytes) -> pa.Array:
     """HMAC-SHA256 of each value's text, in hex. Null stays null."""
-    encoded = as_text(values).cast(pa.binary()).dictionary_encode()
-    digests = [hmac.digest(key, text, "sha256").hex() for text in encoded.dictionary.to_pylist()]
-    return pa.array(digests, pa.string()).take(encoded.indices)
+    texts = as_text(values).cast(pa.binary())
+    return each_distinct(texts, lambda text: hmac.digest(key, text, "sha256").hex(), pa.string())
+
+
+def each_distinct(
+    values: pa.Array, function: Callable[[bytes], object], kind: pa.DataType
+) -> pa.Array:
+    """Maps binary values, calling the function once for each distinct one. Null stays null."""
+    encoded = values.dictionary_encode()
+    return pa.array(map(function, encoded.dictionary.to_pylist()), kind).take(encoded.indices)
 
 
 def canonical_json(texts: pa.Array) -> pa.Array:
@@ -116,9 +127,9 @@ def _misfits(values: pa.Array, dialect: Dialect) -> Mask:
     elif pa.types.is_temporal(kind):
         if pa.types.is_timestamp(kind):
             scale = 1000 if kind.unit == "us" else 1
-            first, last = (limit * scale for limit in dialect.milliseconds)
+            first, last = (limit * scale for limit in _MILLISECONDS)
         else:
-            first, last = dialect.days if kind == pa.date32() else (0, _NANOSECONDS_A_DAY - 1)
+            first, last = _DAYS if kind == pa.date32() else _NANOSECONDS
         counts = _counts(values)
         misfits = _mask(pc.or_(pc.less(counts, first), pc.greater(counts, last)))
     elif dialect.longest_text and kind in (pa.string(), pa.binary()):

@@ -44,6 +44,8 @@ class Wire:
     open_transactions: set = field(default_factory=set)
     policies: dict = field(default_factory=dict)
     """Column name to masking policy, as DESCRIBE shows them."""
+    protection: str = ""
+    """A clause that GET_DDL shows."""
     before: object = None
     after: object = None
 
@@ -62,16 +64,9 @@ class Wire:
 
 def _mend_fakesnow(patch, wire):
     """Where fakesnow falls short of Snowflake's documentation."""
-    from fakesnow import copy_into, cursor, rowtype, server, transforms
+    import fakesnow.server as server
+    from fakesnow import cursor, rowtype, transforms
     from sqlglot import exp
-
-    def read_column(select):
-        # It drops the quotes from $1:"name".
-        for path in list(select.find_all(exp.JSONExtract)):
-            path.replace(exp.column(path.expression.find(exp.JSONPathKey).this, quoted=True))
-        return select
-
-    patch.setattr(copy_into, "_strip_json_extract", read_column)
 
     fakesnow_types = transforms.timestamp_ntz
 
@@ -109,11 +104,15 @@ def _mend_fakesnow(patch, wire):
     def execute(self, command, *args, **kwargs):
         # It has no grants or policies, and DuckDB cannot rename a table into another schema.
         command = re.sub(r" COPY GRANTS| WITH MASKING POLICY [\w.]+", "", command)
+        # It drops the quotes from $1:"name".
+        command = re.sub(r'\$1:(?=")', "", command)
+        if command.startswith("SELECT GET_DDL("):
+            command = f"SELECT 'create or replace view v {wire.protection} as select 1'"
         if move := re.fullmatch(r"ALTER TABLE (\S+) RENAME TO (\S+)", command):
             fakesnow_execute(self, f"CREATE TABLE {move[2]} AS SELECT * FROM {move[1]}")
             command = f"DROP TABLE {move[1]}"
         # DuckDB keeps temporary tables outside all schemas.
-        command = re.sub(r'"_RINGSYNC"\.("(?:STAGED|OUTCOMES)_)', r"\1", command)
+        command = command.replace("CREATE TEMPORARY TABLE", "CREATE TABLE")
         fakesnow_execute(self, command, *args, **kwargs)
         if command.startswith("DESCRIBE TABLE"):
             table = self._arrow_table
@@ -126,7 +125,7 @@ def _mend_fakesnow(patch, wire):
 
 
 def _application(wire):
-    from fakesnow import server
+    import fakesnow.server as server
     from starlette.applications import Starlette
     from starlette.concurrency import run_in_threadpool
     from starlette.responses import JSONResponse

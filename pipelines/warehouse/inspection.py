@@ -1,0 +1,109 @@
+"""Compares what the warehouse holds with what the settings and the ledger expect of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from bulk_io.errors import UsageError
+from pipelines.warehouse.layout import Layout
+from pipelines.warehouse.model import Ledger
+from pipelines.warehouse.names import Relation, Relations
+from pipelines.warehouse.predicates import own_rows
+from pipelines.warehouse.session import Session
+
+
+def check_ownership(session: Session, layout: Layout, ledger: Ledger) -> None:
+    """Refuses tables that someone else made, and changes that would lose or expose rows."""
+    target, stored_name = layout.target, layout.dialect.stored_name
+    relations = Relations.of(target.name)
+    needed = [(relations.public, "_clustering_key", "_refused_row")]
+    needed += [(relations.changelog, "_group", "_clustering_key")] * target.changelog
+    needed += [(relations.quarantine, "_refused_row", "_group")] * layout.sets_aside
+    for relation, mark, foreign_mark in needed:
+        columns = session.describe(relation)
+        if columns and (stored_name(mark) not in columns or stored_name(foreign_mark) in columns):
+            raise UsageError(
+                f"{target.name.source}: the warehouse already has a table {relation} that does not "
+                "come from it. Drop or rename that table, or choose another with "
+                "`into: schema.table`."
+            )
+        if columns and relation == relations.public:
+            _check_settings(session, layout, ledger.layout, columns)
+    if _sealing(ledger.layout) != _sealing(layout.record()):
+        _check_past_keys(session, layout)
+
+
+def reload_reason(session: Session, layout: Layout, ledger: Ledger) -> str | None:
+    if ledger.layout is None:
+        return "the table has not been loaded yet"
+    if ledger.needs_reload:
+        return "the table was created again or altered, and has not been reloaded since"
+    return layout.change_since(ledger.layout) or _missing_part(session, layout, ledger.layout)
+
+
+def _check_settings(
+    session: Session, layout: Layout, before: Mapping[str, Any] | None, columns: Mapping[str, str]
+) -> None:
+    source, relations = layout.target.name.source, Relations.of(layout.target.name)
+    for setting in ("tenant_column", "partitioner"):
+        if before and before[setting] != layout.record()[setting]:
+            raise UsageError(
+                f"{source}: {relations.public} was loaded with another {setting}. Choose another "
+                "table with `into: schema.table`, or load it afresh after dropping "
+                f"{_listed([*_row_tables(session, relations), relations.ledger])}."
+            )
+    if layout.target.mode == "mirror" and layout.dialect.stored_name("_deleted_at") in columns:
+        retained = f"{session.name(relations.public)} WHERE _deleted_at IS NOT NULL"
+        if count := session.count(retained):
+            raise UsageError(
+                f"{source}: {relations.public} retains {count:,} deleted rows, which `mode: mirror`"
+                " would remove for good. Set `mode: retain`, or drop it to load it afresh."
+            )
+
+
+def _sealing(record: Mapping[str, Any] | None) -> object:
+    """What decides the form of the stored keys."""
+    if record is None:
+        return None
+    hashed = [place for place, name in enumerate(record["key"]) if name in record["hashed"]]
+    return (hashed, record["hash_key"]) if hashed else None
+
+
+def _check_past_keys(session: Session, layout: Layout) -> None:
+    """A reload mends only what the source still has."""
+    name = layout.target.name
+    relations, own = Relations.of(name), own_rows("t", name, layout.dialect)
+    tables = _row_tables(session, relations) if layout.target.mode == "retain" else []
+    tables += [relations.changelog] if session.describe(relations.changelog) else []
+    if any(session.has_rows(table, own.sql, own.parameters) for table in tables):
+        raise UsageError(
+            f"{name.source}: the hashing of its key columns changed, and deleted rows or past "
+            "events cannot be given new keys. Nothing was changed. Restore columns.hash and the "
+            f"hash key, or load it afresh after dropping {_listed(tables)}."
+        )
+
+
+def _row_tables(session: Session, relations: Relations) -> list[Relation]:
+    return [r for r in (relations.public, relations.base, relations.pending) if session.describe(r)]
+
+
+def _listed(relations: list[Relation]) -> str:
+    return ", ".join(map(str, relations))
+
+
+def _missing_part(session: Session, layout: Layout, before: Mapping[str, Any]) -> str | None:
+    """What the ledger says was loaded, and the warehouse no longer has."""
+    relations, stored_name = Relations.of(layout.target.name), layout.dialect.stored_name
+    tables = [relations.public]
+    tables += [relations.base, relations.pending] * (before["apply"] == "deferred")
+    for relation in tables:
+        columns = session.describe(relation)
+        if columns is None:
+            return f"the warehouse has no table {relation}"
+        for name, *_ in before["columns"].values():
+            if stored_name(name) not in columns:
+                return f"{relation} has no column {name}"
+    if (before["quarantine"] or before["transform"]) and not session.describe(relations.quarantine):
+        return f"the warehouse has no table {relations.quarantine}"
+    return None
