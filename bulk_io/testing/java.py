@@ -1,0 +1,129 @@
+"""Finds the JDK, and resolves Cassandra's jars once into the user's cache directory."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from bulk_io.errors import RingsyncError
+
+CASSANDRA_VERSION = "5.0.9"
+_JDK_VERSION = 17
+
+_POM = f"""<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>ringsync</groupId><artifactId>sandbox</artifactId><version>1</version>
+  <dependencies><dependency>
+    <groupId>org.apache.cassandra</groupId><artifactId>cassandra-all</artifactId>
+    <version>{CASSANDRA_VERSION}</version>
+  </dependency></dependencies>
+</project>
+"""
+_COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+
+# The sandbox shares a laptop with the code under test: start fast and stay quiet.
+_SMALL_JVM = (
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-XX:-UsePerfData",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+    "-Djava.net.preferIPv4Stack=true",
+    "-Dfile.encoding=UTF-8",
+)
+_EXPORTED_PACKAGES = (
+    "java.management.rmi/com.sun.jmx.remote.internal.rmi",
+    "java.management/com.sun.jmx.remote.security",
+    "java.rmi/sun.rmi.registry",
+    "java.rmi/sun.rmi.server",
+    "java.sql/java.sql",
+    "jdk.unsupported/sun.misc",
+)
+_OPENED_PACKAGES = (
+    *(f"java.base/java.{name}" for name in ("io", "nio", "util", "lang")),
+    *(f"java.base/java.lang.{name}" for name in ("module", "ref", "reflect")),
+    *(
+        f"java.base/jdk.internal.{name}"
+        for name in ("loader", "math", "misc", "module", "ref", "reflect", "util.jar")
+    ),
+    "java.base/sun.nio.ch",
+    "jdk.management/com.sun.management.internal",
+)
+
+
+class SandboxError(RingsyncError):
+    """The sandbox cannot start, or one of its nodes refused a command."""
+
+
+class MissingToolError(SandboxError):
+    """The JDK or Maven is not installed."""
+
+
+@functools.cache
+def find_java() -> Path:
+    """The `java` of a JDK 17, from JAVA_HOME or else from PATH."""
+    home = os.environ.get("JAVA_HOME")
+    candidates = (shutil.which("java", path=f"{home}/bin") if home else None, shutil.which("java"))
+    for java in filter(None, candidates):
+        # Only a JDK has the compiler module, which runs Control.java from source.
+        modules = subprocess.run([java, "--list-modules"], capture_output=True, text=True).stdout
+        if re.search(rf"^jdk\.compiler@{_JDK_VERSION}\b", modules, re.MULTILINE):
+            return Path(java)
+    raise MissingToolError(
+        f"The sandbox needs JDK {_JDK_VERSION}, and neither JAVA_HOME nor PATH leads to one. "
+        "Install it (Debian, Ubuntu: openjdk-17-jdk-headless; macOS: brew install openjdk@17) "
+        "and set JAVA_HOME."
+    )
+
+
+def cassandra_jars() -> Path:
+    """The directory that holds cassandra-all and its runtime dependencies."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ringsync"
+    jars = cache / f"cassandra-{CASSANDRA_VERSION}"
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(cache / "resolve.lock"):
+        if not jars.is_dir():
+            _resolve(jars)
+    return jars
+
+
+def java_command(*options: str) -> list[str]:
+    """A `java` command line with Cassandra on the class path, followed by the options."""
+    return [
+        str(find_java()),
+        *_SMALL_JVM,
+        *(f"--add-exports={package}=ALL-UNNAMED" for package in _EXPORTED_PACKAGES),
+        *(f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED_PACKAGES),
+        "-cp",
+        str(cassandra_jars() / "*"),
+        *options,
+    ]
+
+
+def _resolve(jars: Path) -> None:
+    maven = shutil.which("mvn")
+    if maven is None:
+        raise MissingToolError(
+            "The sandbox needs Maven once, to download Cassandra, and `mvn` is not on PATH. "
+            "Install it (Debian, Ubuntu: maven; macOS: brew install maven). Without root, "
+            "unpack Apache Maven's binary archive anywhere and add its bin/ to PATH."
+        )
+    with tempfile.TemporaryDirectory(dir=jars.parent) as scratch:
+        Path(scratch, "pom.xml").write_text(_POM)
+        result = subprocess.run(
+            [maven, "-B", "-q", _COPY_JARS, "-DincludeScope=runtime", "-DoutputDirectory=jars"],
+            cwd=scratch,
+            capture_output=True,
+            text=True,
+        )
+        if result.returncode:
+            raise SandboxError(
+                f"Maven could not download Cassandra {CASSANDRA_VERSION}. Check the network and "
+                f"~/.m2/settings.xml.\n{(result.stdout + result.stderr)[:2000]}"
+            )
+        Path(scratch, "jars").rename(jars)

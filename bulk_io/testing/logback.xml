@@ -1,0 +1,8 @@
+<configuration>
+  <appender name="console" class="ch.qos.logback.core.ConsoleAppender">
+    <encoder><pattern>%date %-5level [%thread] %logger{0}: %msg%n</pattern></encoder>
+  </appender>
+  <logger name="org.apache.cassandra.service" level="INFO"/>
+  <logger name="org.apache.cassandra.gms" level="INFO"/>
+  <root level="WARN"><appender-ref ref="console"/></root>
+</configuration>

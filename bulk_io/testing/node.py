@@ -1,0 +1,164 @@
+"""One Cassandra node of the sandbox, with its Sidecar stand-in."""
+
+import socket
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from bulk_io.testing.control import LOGGING_OPTION, Control, MBean
+from bulk_io.testing.java import SandboxError, cassandra_jars, java_command
+from bulk_io.testing.process import Daemon
+from bulk_io.testing.settings import (
+    CQL_PORT,
+    SIDECAR_PORT,
+    STORAGE_PORT,
+    NodeSpec,
+    cassandra_yaml,
+    system_properties,
+)
+
+
+@dataclass(frozen=True)
+class SandboxNode:
+    sandbox_directory: Path
+    spec: NodeSpec
+
+    @property
+    def number(self) -> int:
+        return self.spec.number
+
+    @property
+    def address(self) -> str:
+        return self.spec.address
+
+    @property
+    def sidecar_url(self) -> str:
+        return f"http://{self.address}:{SIDECAR_PORT}"
+
+    @property
+    def directory(self) -> Path:
+        return self.sandbox_directory / f"node{self.number}"
+
+    @property
+    def data_directories(self) -> list[Path]:
+        names = ["data", *(f"data{n}" for n in range(2, self.spec.data_directories + 1))]
+        return [self.directory / name for name in names]
+
+    @property
+    def staging_directory(self) -> Path:
+        """Where the Sidecar keeps uploads until they are imported."""
+        return self.directory / "staging"
+
+    def table_directories(self, keyspace: str, table: str) -> list[Path]:
+        """The live table's directory in each data directory; never a dropped namesake's."""
+        paths = self.table_bean(keyspace, table).get("DataPaths")
+        return sorted(Path(path) for path in paths)
+
+    @property
+    def cassandra(self) -> Daemon:
+        return Daemon(self.directory, "cassandra")
+
+    @property
+    def sidecar(self) -> Daemon:
+        """Its log has a line for each request: method, path, status and bytes sent."""
+        return Daemon(self.directory, "sidecar")
+
+    @property
+    def serves_cql(self) -> bool:
+        return _accepts_connections(self.address, CQL_PORT)
+
+    def bean(self, name: str) -> MBean:
+        return MBean(Control(self.sandbox_directory), self.spec.jmx_port, name)
+
+    @property
+    def storage_service(self) -> MBean:
+        return self.bean("org.apache.cassandra.db:type=StorageService")
+
+    def table_bean(self, keyspace: str, table: str) -> MBean:
+        return self.bean(f"org.apache.cassandra.db:type=Tables,keyspace={keyspace},table={table}")
+
+    def nodetool(self, *arguments: str | Path) -> str:
+        """Runs a nodetool command and returns what it printed."""
+        words = [str(argument) for argument in arguments]
+        result = Control(self.sandbox_directory).request(port=self.spec.jmx_port, arguments=words)
+        output: str = result["output"]
+        if result["status"]:
+            cause = output.partition("-- StackTrace --")[0].strip()
+            raise SandboxError(f"`nodetool {' '.join(words)}` failed on {self.address}:\n{cause}")
+        return output
+
+    def flush(self, keyspace: str, *tables: str) -> None:
+        self.storage_service.call("forceKeyspaceFlush", keyspace, tables)
+
+    def compact(self, keyspace: str, *tables: str) -> None:
+        """A major compaction."""
+        self.storage_service.call("forceKeyspaceCompaction", False, keyspace, tables)
+
+    def launch_cassandra(self, cluster: Sequence[NodeSpec]) -> None:
+        """Starts the JVM without waiting for it."""
+        if self.cassandra.running:
+            return
+        _require_free(self.address, CQL_PORT)
+        _require_free(self.address, STORAGE_PORT)
+        _require_free("127.0.0.1", self.spec.jmx_port)
+        self.directory.mkdir(exist_ok=True)
+        config, rack = self.directory / "cassandra.yaml", self.directory / "rackdc.properties"
+        seeds = [spec.address for spec in cluster if not spec.joins_later]
+        data_directories = [str(path) for path in self.data_directories]
+        config.write_text(yaml.safe_dump(cassandra_yaml(self.spec, seeds, data_directories)))
+        rack.write_text(f"dc={self.spec.datacenter}\nrack=rack1\n")
+        properties = {
+            "cassandra.config": config.as_uri(),
+            "cassandra-rackdc.properties": rack.as_uri(),
+            "cassandra.storagedir": self.directory,
+            "cassandra.logdir": self.directory,
+            **system_properties(self.spec),
+        }
+        main = "org.apache.cassandra.service.CassandraDaemon"
+        if self.spec.sstable_format != "nb" and any(s.sstable_format == "nb" for s in cluster):
+            main = str(Path(__file__).with_name("MixedNode.java"))
+        self.cassandra.start(
+            java_command(
+                "-Xms512m",
+                "-Xmn192m",
+                "-Xmx2g",
+                f"-javaagent:{next(cassandra_jars().glob('jamm-*.jar'))}",
+                LOGGING_OPTION,
+                *(f"-D{name}={value}" for name, value in properties.items()),
+                main,
+            )
+        )
+
+    def start_sidecar(self) -> None:
+        if not self.sidecar.running:
+            _require_free(self.address, SIDECAR_PORT)
+            module = "bulk_io.testing.sidecar"
+            self.sidecar.start([sys.executable, "-m", module, str(self.directory)])
+        self.sidecar.wait_until(lambda: _accepts_connections(self.address, SIDECAR_PORT))
+
+    def stop_sidecar(self) -> None:
+        """Kills it, which cuts every download in progress."""
+        self.sidecar.stop(kill=True)
+
+    def restart_sidecar(self) -> None:
+        self.stop_sidecar()
+        self.start_sidecar()
+
+
+def _accepts_connections(address: str, port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((address, port)) == 0
+
+
+def _require_free(address: str, port: int) -> None:
+    try:
+        socket.create_server((address, port)).close()
+    except OSError as error:
+        raise SandboxError(
+            f"The sandbox cannot listen on {address}:{port}: {error.strerror}. Only one sandbox "
+            "runs at a time; stop the other with `ringsync sandbox down --dir DIR`. On macOS, "
+            f"first add the address: sudo ifconfig lo0 alias {address}"
+        ) from error

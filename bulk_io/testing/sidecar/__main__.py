@@ -1,0 +1,14 @@
+"""python -m bulk_io.testing.sidecar NODE_DIRECTORY"""
+
+import sys
+from pathlib import Path
+
+from bulk_io.testing.sandbox import Sandbox
+from bulk_io.testing.sidecar.cluster import ClusterRoutes
+from bulk_io.testing.sidecar.server import serve
+from bulk_io.testing.sidecar.snapshots import SnapshotRoutes
+from bulk_io.testing.sidecar.uploads import UploadRoutes
+
+directory = Path(sys.argv[1])
+node = next(node for node in Sandbox(directory.parent).nodes if node.directory == directory)
+serve(node, ClusterRoutes(node).routes | SnapshotRoutes(node).routes | UploadRoutes(node).routes)

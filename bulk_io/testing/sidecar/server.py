@@ -1,0 +1,173 @@
+"""HTTP for the stand-in: routing, JSON errors and ranged files."""
+
+import re
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from email.message import Message
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from json import dumps
+from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from bulk_io.testing.control import NodeUnreachableError
+from bulk_io.testing.node import SandboxNode
+from bulk_io.testing.settings import SIDECAR_PORT
+
+_PREFIX = "/api/v1"
+_BLOCK_BYTES = 1 << 20
+
+
+class HttpError(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Request:
+    path: Mapping[str, str]
+    query: Mapping[str, str]
+    headers: Message
+    body: Iterator[bytes]
+
+    def flag(self, name: str, default: bool) -> bool:
+        return self.query.get(name, str(default)).lower() == "true"
+
+
+@dataclass(frozen=True)
+class Reply:
+    code: int
+    json: object = None
+
+
+Routes = dict[str, Callable[[Request], Reply | Path]]
+"""Keyed like "GET /keyspaces/{keyspace}/schema"."""
+
+
+def serve(node: SandboxNode, routes: Routes) -> None:
+    patterns = [
+        (re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", template)), route)
+        for template, route in routes.items()
+    ]
+
+    class Handler(_Handler):
+        def route(self, body: Iterator[bytes]) -> Reply | Path:
+            url = urlsplit(self.path)
+            query = dict(parse_qsl(url.query))
+            line = f"{self.command} {url.path.removeprefix(_PREFIX)}"
+            for pattern, route in patterns:
+                if url.path.startswith(_PREFIX) and (match := pattern.fullmatch(line)):
+                    if url.path != f"{_PREFIX}/__health":
+                        _check_instance(node, query.get("instanceId"), self.headers.get("Host", ""))
+                    path = {name: unquote(text) for name, text in match.groupdict().items()}
+                    return route(Request(path, query, self.headers, body))
+            return Reply(404, {"status": "Not Found"})
+
+    ThreadingHTTPServer.request_queue_size = 128
+    ThreadingHTTPServer((node.address, SIDECAR_PORT), Handler).serve_forever(poll_interval=3600)
+
+
+def _check_instance(node: SandboxNode, instance_id: str | None, host_header: str) -> None:
+    if instance_id is not None:
+        if instance_id != str(node.number):
+            raise HttpError(404, f"Instance id '{instance_id}' not found")
+        return
+    host = host_header.partition(":")[0]
+    if {"localhost": "127.0.0.1"}.get(host, host) != node.address:
+        raise HttpError(421, f"Instance with host address '{host}' not found")
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def route(self, body: Iterator[bytes]) -> Reply | Path:
+        raise NotImplementedError
+
+    def do_GET(self) -> None:
+        body = self._read_body()
+        try:
+            answer = self.route(body)
+        except HttpError as error:
+            answer = self._error(error.code, str(error))
+        except NodeUnreachableError as error:
+            answer = self._error(503, f"Cassandra is unavailable: {error}")
+        except Exception as error:
+            traceback.print_exc()
+            answer = self._error(500, str(error))
+        try:
+            for _ in body:  # an unread body would be taken for the next request
+                pass
+            self._send_file(answer) if isinstance(answer, Path) else self._send_json(answer)
+        except ConnectionError:
+            self.close_connection = True
+
+    do_PUT = do_DELETE = do_GET
+
+    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
+        """`_send_head` logs instead, as it knows the size."""
+
+    def _error(self, code: int, message: str) -> Reply:
+        status = self.responses.get(code, (f"Client Error ({code})",))[0]
+        return Reply(code, {"status": status, "code": code, "message": message})
+
+    def _read_body(self) -> Iterator[bytes]:
+        if self.headers.get("Transfer-Encoding") != "chunked":
+            yield from self._read_exactly(int(self.headers.get("Content-Length", 0)))
+            return
+        while size := int(self.rfile.readline(), 16):
+            yield from self._read_exactly(size)
+            self.rfile.readline()
+        self.rfile.readline()
+
+    def _read_exactly(self, size: int) -> Iterator[bytes]:
+        while size:
+            block = self.rfile.read(min(size, _BLOCK_BYTES))
+            if not block:
+                raise ConnectionError("The request body was cut short")
+            size -= len(block)
+            yield block
+
+    def _send_head(self, code: int, size: int, headers: Mapping[str, str]) -> None:
+        sys.stderr.write(f"{time.time():.3f} {self.command} {self.path} {code} {size}\n")
+        self.send_response(code)
+        for name, value in {**headers, "Content-Length": str(size)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def _send_json(self, reply: Reply) -> None:
+        body = b"" if reply.json is None else dumps(reply.json).encode()
+        self._send_head(reply.code, len(body), {"Content-Type": "application/json"})
+        self.wfile.write(body)
+
+    def _send_file(self, path: Path) -> None:
+        try:
+            file = path.open("rb")
+        except FileNotFoundError:
+            self._send_json(self._error(404, f"Component '{path.name}' does not exist"))
+            return
+        with file:
+            size = file.seek(0, 2)
+            wanted = _byte_range(self.headers.get("Range", "bytes=0-"), size)
+            if not wanted:
+                self._send_json(self._error(416, "Range does not satisfy boundary requirements"))
+                return
+            headers = {"Content-Type": "application/octet-stream"}
+            if len(wanted) < size:
+                # The Sidecar gives the length of the range where HTTP wants that of the file.
+                headers["Content-Range"] = f"bytes {wanted[0]}-{wanted[-1]}/{len(wanted)}"
+            self._send_head(206 if len(wanted) < size else 200, len(wanted), headers)
+            file.seek(wanted.start)
+            self.connection.sendfile(file, wanted.start, len(wanted))
+
+
+def _byte_range(header: str, size: int) -> range:
+    """Empty if the header is malformed or lies outside the file."""
+    if match := re.fullmatch(r"bytes=(\d+)-(\d*)", header):
+        return range(int(match[1]), min(int(match[2] or size) + 1, size))
+    if match := re.fullmatch(r"bytes=-(\d+)", header):
+        return range(max(size - int(match[1]), 0), size)
+    return range(0)

@@ -1,0 +1,100 @@
+"""Snapshots: create, list, download and clear."""
+
+from pathlib import Path
+
+from bulk_io.testing.control import NodeUnreachableError
+from bulk_io.testing.java import SandboxError
+from bulk_io.testing.node import SandboxNode
+from bulk_io.testing.settings import SIDECAR_PORT
+from bulk_io.testing.sidecar.names import checked, keyspace_of, table_directories, table_of
+from bulk_io.testing.sidecar.server import HttpError, Reply, Request, Routes
+
+_SNAPSHOT = "/keyspaces/{keyspace}/tables/{table}/snapshots/{snapshot}"
+# Digest.crc32, schema.cql and manifest.json are listed, but do not match.
+_DOWNLOADABLE = r"[a-zA-Z0-9_+-]+(\.db|TOC\.txt)"
+
+
+class SnapshotRoutes:
+    def __init__(self, node: SandboxNode) -> None:
+        self._node = node
+        # As in the Sidecar, empty listings are cached too, and nothing evicts an entry.
+        self._listings: dict[tuple[object, ...], list[dict[str, object]]] = {}
+        self.routes: Routes = {
+            f"PUT {_SNAPSHOT}": self._create,
+            f"GET {_SNAPSHOT}": self._list,
+            f"DELETE {_SNAPSHOT}": self._clear,
+            f"GET {_SNAPSHOT}/components/{{component}}": self._download,
+            f"GET {_SNAPSHOT}/components/{{index}}/{{component}}": self._download,
+        }
+
+    def _create(self, request: Request) -> Reply:
+        name, table = _snapshot_of(request), f"{keyspace_of(request)}.{table_of(request)[0]}"
+        table_directories(self._node, request)
+        options = {"ttl": request.query["ttl"]} if "ttl" in request.query else {}
+        try:
+            self._node.storage_service.call("takeSnapshot", name, options, [table])
+        except SandboxError as error:
+            if "already exists" in str(error):
+                raise HttpError(409, f"Snapshot {name} already exists.") from error
+            if "Cannot snapshot until bootstrap completes" in str(error):
+                raise HttpError(503, str(error)) from error
+            if isinstance(error, NodeUnreachableError):
+                raise
+            raise HttpError(400, str(error)) from error
+        return Reply(200, {"result": "Success"})
+
+    def _list(self, request: Request) -> Reply:
+        name, with_indexes = (
+            _snapshot_of(request),
+            request.flag("includeSecondaryIndexFiles", False),
+        )
+        key = (keyspace_of(request), table_of(request), name, with_indexes)
+        if key not in self._listings:
+            self._listings[key] = self._find_files(request, name, with_indexes)
+        if not self._listings[key]:
+            raise HttpError(404, f"Snapshot '{name}' not found")
+        return Reply(200, {"snapshotFilesInfo": self._listings[key]})
+
+    def _find_files(
+        self, request: Request, name: str, with_indexes: bool
+    ) -> list[dict[str, object]]:
+        return [
+            {
+                "size": file.stat().st_size,
+                "host": self._node.address,
+                "port": SIDECAR_PORT,
+                "dataDirIndex": index,
+                "snapshotName": name,
+                "keySpaceName": keyspace_of(request),
+                "tableName": table.name,
+                "fileName": str(file.relative_to(table / "snapshots" / name)),
+            }
+            for index, table in enumerate(table_directories(self._node, request))
+            for file in (table / "snapshots" / name).glob("**/*" if with_indexes else "*")
+            if file.is_file()
+        ]
+
+    def _clear(self, request: Request) -> Reply:
+        """Drops that name from every table of the keyspace."""
+        name = _snapshot_of(request)
+        table_directories(self._node, request)
+        self._node.storage_service.call("clearSnapshot", name, [keyspace_of(request)])
+        return Reply(200)
+
+    def _download(self, request: Request) -> Path:
+        component = checked(request.path["component"], _DOWNLOADABLE, "component name")
+        index = checked(request.path.get("index", ""), r"(\.\w+)?", "index name")
+        position = int(checked(request.query.get("dataDirectoryIndex", "0"), r"\d+", "index"))
+        table, table_id = table_of(request)
+        if table_id:  # needs no answer from Cassandra
+            folder = Path(keyspace_of(request), f"{table}-{table_id}")
+            directories = [root / folder for root in self._node.data_directories]
+        else:
+            directories = table_directories(self._node, request)
+        if position >= len(directories):
+            raise HttpError(400, f"Invalid data directory index: {position}")
+        return directories[position] / "snapshots" / _snapshot_of(request) / index / component
+
+
+def _snapshot_of(request: Request) -> str:
+    return checked(request.path["snapshot"], r"(?!\.\.?$)[a-zA-Z0-9_.+-]{1,255}", "snapshot name")

@@ -1,0 +1,52 @@
+"""`ringsync sandbox`: real Cassandra on loopback, to try things on."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="Run a throwaway Cassandra cluster on loopback.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+Directory = Annotated[Path, typer.Option("--dir", help="Holds the cluster's data and logs.")]
+
+
+@app.command()
+def up(
+    directory: Directory,
+    nodes: Annotated[
+        int | None, typer.Option(min=1, max=3, help="Nodes of a new sandbox.  [default: 1]")
+    ] = None,
+) -> None:
+    """Start the nodes, and return when they are ready. The first run downloads Cassandra."""
+    from bulk_io.testing.sandbox import Sandbox
+    from bulk_io.testing.settings import CQL_PORT
+
+    for node in Sandbox.up(directory, nodes).nodes:
+        typer.echo(
+            f"node {node.number}: CQL {node.address}:{CQL_PORT}, "
+            f"Sidecar stand-in {node.sidecar_url}, data in {node.data_directories[0]}"
+        )
+
+
+@app.command()
+def down(directory: Directory) -> None:
+    """Stop the nodes. Their data stays, for the next `up`."""
+    from bulk_io.testing.sandbox import Sandbox
+
+    Sandbox(directory).down()
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def nodetool(
+    directory: Directory,
+    arguments: Annotated[list[str], typer.Argument(metavar="ARGS...")],
+    node: Annotated[int, typer.Option(help="Which node, from 1.")] = 1,
+) -> None:
+    """Run a nodetool command on one node."""
+    from bulk_io.testing.sandbox import Sandbox
+
+    typer.echo(Sandbox(directory).node(node).nodetool(*arguments), nl=False)

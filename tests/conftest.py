@@ -1,0 +1,18 @@
+import os
+
+# Set before any library is imported; subprocesses inherit them. Tests reach loopback only.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    DAGSTER_DISABLE_TELEMETRY="1",
+    DO_NOT_TRACK="1",
+    NO_GCE_CHECK="true",
+    SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
+    SPARK_LOCAL_IP="127.0.0.1",
+)
+
+pytest_plugins = [
+    "bulk_io.testing.fixtures",
+    "tests.support.backups",
+    "tests.support.snowflake",
+    "tests.support.spark",
+]
