@@ -2,18 +2,27 @@
 
 import contextlib
 import shutil
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cassandra import ConsistencyLevel
-from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile, Session
+from cassandra.cluster import (
+    EXEC_PROFILE_DEFAULT,
+    Cluster,
+    ExecutionProfile,
+    NoHostAvailable,
+    Session,
+)
 from cassandra.policies import ConstantReconnectionPolicy, WhiteListRoundRobinPolicy
 
 from bulk_io.testing.sandbox import Sandbox
 from bulk_io.testing.settings import DEFAULT_DATACENTER
 
 _TIMEOUT_SECONDS = 180
+_AGREEMENT_POLLS = 40
+_VERSION = "SELECT schema_version FROM system.local"
 
 
 class _LowestNodeFirst(WhiteListRoundRobinPolicy):  # type: ignore[misc]
@@ -44,11 +53,36 @@ def connect(addresses: Sequence[str], consistency: str = "ALL") -> Iterator[Sess
         schema_metadata_enabled=False,
         token_metadata_enabled=False,
         schema_event_refresh_window=-1,
+        executor_threads=4,
         status_event_refresh_window=0,
         prepare_on_all_hosts=False,
         reprepare_on_up=False,
     ) as cluster:
-        yield cluster.connect()
+        session = cluster.connect(wait_for_all_pools=True)
+        _hasten_schema_agreement(session)
+        yield session
+
+
+def _hasten_schema_agreement(session: Session) -> None:
+    """After DDL, asks each node for its version. The driver waits a second to hear it by gossip."""
+    control = session.cluster.control_connection
+    by_gossip = control.wait_for_schema_agreement
+
+    def ask_each_node(*arguments: Any, **options: Any) -> bool:
+        hosts = sorted(session.get_pool_state())
+        coordinated = set()
+        if len(hosts) == len(session.cluster.metadata.all_hosts()):
+            with contextlib.suppress(NoHostAvailable):
+                for _ in range(_AGREEMENT_POLLS):
+                    first, *others = (session.execute(_VERSION, host=h).one()[0] for h in hosts)
+                    # Any version since this change will do: other clients keep changing it.
+                    coordinated.add(first)
+                    if coordinated.issuperset(others):
+                        return True
+                    time.sleep(0.05)
+        return bool(by_gossip(*arguments, **options))
+
+    control.wait_for_schema_agreement = ask_each_node
 
 
 @contextlib.contextmanager

@@ -1,10 +1,13 @@
 """One Cassandra node of the sandbox, with its Sidecar stand-in."""
 
+import operator
+import re
 import socket
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import Self
 
 import yaml
 
@@ -19,6 +22,23 @@ from bulk_io.testing.settings import (
     cassandra_yaml,
     system_properties,
 )
+
+
+@dataclass(frozen=True)
+class Served:
+    """What stand-ins have answered. Subtract an earlier reading from a later one."""
+
+    requests: int = 0
+    downloads: int = 0
+    """The requests that were answered with (part of) a file."""
+    bytes: int = 0
+    """Of files only."""
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(operator.add, astuple(self), astuple(other)))
+
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(*map(operator.sub, astuple(self), astuple(other)))
 
 
 @dataclass(frozen=True)
@@ -65,6 +85,19 @@ class SandboxNode:
     def sidecar(self) -> Daemon:
         """Its log has a line for each request: method, path, status and bytes sent."""
         return Daemon(self.directory, "sidecar")
+
+    def served(self, keyspace: str | None = None, table: str | None = None) -> Served:
+        """Since the sandbox was made: all requests, or those that name the keyspace or table."""
+        scope = rf"\S*/keyspaces/(?:%22)?{keyspace}\b" if keyspace else ""
+        scope += rf"\S*/tables/(?:%22)?{table}\b" if table else ""
+        log = self.sidecar.log.read_text(errors="replace")
+        requests = re.findall(rf"^[\d.]+ (\w+) ({scope}\S*) (\d+) (\d+)$", log, re.MULTILINE)
+        sizes = [
+            int(size)
+            for method, path, status, size in requests
+            if method == "GET" and "/components/" in path and status in ("200", "206")
+        ]
+        return Served(len(requests), len(sizes), sum(sizes))
 
     @property
     def serves_cql(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Self
 
 from bulk_io.testing.control import Control
 from bulk_io.testing.java import SandboxError, cassandra_jars, find_java
-from bulk_io.testing.node import SandboxNode
+from bulk_io.testing.node import SandboxNode, Served
 from bulk_io.testing.process import wait_until
 from bulk_io.testing.settings import DEFAULT_DATACENTER, NodeSpec
 
@@ -78,6 +78,10 @@ class Sandbox:
             if node.number == number:
                 return node
         raise SandboxError(f"The sandbox has nodes 1 to {len(self.nodes)}, and no node {number}.")
+
+    def served(self, keyspace: str | None = None, table: str | None = None) -> Served:
+        """The sum over all stand-ins: see `SandboxNode.served`."""
+        return sum((node.served(keyspace, table) for node in self.nodes), Served())
 
     def flush(self, keyspace: str, *tables: str) -> None:
         for node in self.running_nodes:

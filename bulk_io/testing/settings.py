@@ -138,6 +138,7 @@ def system_properties(spec: NodeSpec) -> dict[str, object]:
         # Waits that protect a real cluster. A joining node must hear of the whole ring first.
         "cassandra.ring_delay_ms": 4000 if spec.joins_later else 1000,
         "cassandra.schema_delay_ms": 120_000,
+        "cassandra.schema_pull_interval_ms": 1000,
         "cassandra.skip_wait_for_gossip_to_settle": 0,
         "cassandra.superuser_setup_delay_ms": 0,
         "cassandra.shutdown_announce_in_ms": 500,
