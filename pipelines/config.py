@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import re
-from datetime import timedelta
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from bulk_io.errors import UsageError
-from bulk_io.ring.consistency import Consistency
+from pipelines.config_dagster import DagsterConfig
 from pipelines.config_file import read_model
+from pipelines.config_source import SourceConfig as SourceConfig
 from pipelines.config_types import (
     AnyCase,
-    Duration,
-    Level,
     Location,
-    Locations,
     Section,
     Text,
-    Texts,
     listed,
 )
 from pipelines.config_warehouse import ColumnsConfig, TransformReference, WarehouseConfig
@@ -29,28 +26,6 @@ from pipelines.config_warehouse import ColumnsConfig, TransformReference, Wareho
 _NAMED_SCHEDULES = ("hourly", "daily", "on_backup")
 _CRON_LINE = re.compile(r"[\d*][\d*/,-]*( +[\w*/,#?-]+){4}")
 _TABLE_NAME = re.compile(r"[\w*?\[\]!-]+\.[\w*?\[\]!-]+")
-
-
-class SourceConfig(Section):
-    sidecar: Texts = ()
-    directories: Locations = ()
-    schema_file: Location | None = Field(None, alias="schema")
-    datacenter: Text | None = None
-    consistency: Level = Consistency.LOCAL_QUORUM
-    snapshot_ttl: Duration = timedelta(days=2)
-    backups: Locations = ()
-    backups_wait: Duration = timedelta(seconds=20)
-    backups_retention: Duration = timedelta(days=1)
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if bool(self.sidecar) == bool(self.directories):
-            raise ValueError("set exactly one of `sidecar` and `directories`.")
-        if self.backups and not self.sidecar:
-            raise ValueError(
-                "`backups` needs `sidecar`. To read backup files alone, list them as `directories`."
-            )
-        return self
 
 
 class TableConfig(Section):
@@ -107,12 +82,27 @@ class TableConfig(Section):
             raise ValueError("`tenant_column` needs `into`, the table that the tenants share.")
         return self
 
+    @model_validator(mode="after")
+    def _nothing_bypasses_the_transform(self) -> Self:
+        if self.changelog and self.transform:
+            raise ValueError(
+                "`changelog` cannot go with `transform`: it would show the values that the "
+                "transform masks or drops. Use `columns` to keep values out, and transform the "
+                "table in the warehouse."
+            )
+        return self
+
     @property
     def is_pattern(self) -> bool:
-        return any(character in self.name for character in "*?[")
+        return is_pattern(self.name)
 
     def matches(self, table: str) -> bool:
-        return fnmatchcase(table, self.name)
+        """As in CQL, `Shop.Orders` also stands for `shop.orders`."""
+        keyspace, _, name = self.name.partition(".")
+        return any(
+            fnmatchcase(table, f"{first}.{second}")
+            for first, second in product({keyspace, keyspace.lower()}, {name, name.lower()})
+        )
 
 
 class Config(Section):
@@ -122,6 +112,7 @@ class Config(Section):
     engine: Annotated[Literal["auto", "spark", "local"], AnyCase] = "auto"
     spark: dict[str, str] = Field(default_factory=dict)
     """Spark's own settings, such as `spark.master`."""
+    dagster: DagsterConfig = DagsterConfig()
     tables: Annotated[tuple[TableConfig, ...], BeforeValidator(listed)]
 
     @field_validator("tables")
@@ -155,12 +146,16 @@ class Config(Section):
 
     def table(self, name: str) -> TableConfig:
         """The settings of one table: its own entry, or else the first pattern that matches."""
-        entries = [table for table in self.tables if table.name == name] or [
-            table for table in self.tables if table.is_pattern and table.matches(name)
-        ]
+        entries = [table for table in self.tables if table.name == name] or sorted(
+            (table for table in self.tables if table.matches(name)), key=lambda t: t.is_pattern
+        )
         if not entries:
             raise UsageError(f"{name} is not in the configuration. Add it under `tables`.")
         return entries[0]
+
+
+def is_pattern(name: str) -> bool:
+    return any(character in name for character in "*?[")
 
 
 def unquoted(name: str) -> str:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from bulk_io.ring.consistency import Consistency
 from bulk_io.schema.table import TableSchema
 from bulk_io.sources.model import TableSnapshot
 
 
 class Source(Protocol):
     """Tables are named as `bulk_io.schema.names.parse_table_name` reads them."""
+
+    consistency: Consistency
+    datacenter: str | None
 
     def tables(self) -> list[str]:
         """Every user table and view, as `keyspace.table` with no quotes, sorted."""

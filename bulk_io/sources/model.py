@@ -55,6 +55,9 @@ class SSTable:
 class Replica:
     node: Node
     sstables: tuple[SSTable, ...]
+    """Names repeat where several directories were merged."""
+    started: str | None = None
+    """Differs for each run of the node's Cassandra. None where the source cannot tell."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,103 @@
+"""The Sidecar's JSON. Fields that ringsync does not use are ignored."""
+
+from __future__ import annotations
+
+import time
+
+from pydantic import AliasPath, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from bulk_io.sidecar.settings import bracketed
+
+
+class _Answer(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True, coerce_numbers_to_str=True)
+
+
+class Settings(_Answer):
+    release_version: str
+    partitioner: str
+    datacenter: str | None = None
+    rpc_address: str | None = None
+    rpc_port: int | None = None
+    tokens: frozenset[str] | None = None
+    sidecar_version: str = Field("unknown", validation_alias=AliasPath("sidecar", "version"))
+
+
+class RingEntry(_Answer):
+    datacenter: str
+    rack: str
+    address: str = Field(pattern=r"^[\w.:\[\]-]+$")
+    port: int
+    fqdn: str | None = Field(None, pattern=r"^[\w.:\[\]-]*$")
+    host_id: str | None = None
+    status: str
+    state: str
+    token: str
+
+    @property
+    def endpoint(self) -> str:
+        return f"{bracketed(self.address)}:{self.port}"
+
+
+class RangeReplicas(_Answer):
+    start: str
+    end: str
+    replicas_by_datacenter: dict[str, list[str]]
+
+
+class TokenRangeReplicas(_Answer):
+    read_replicas: list[RangeReplicas]
+    write_replicas: list[RangeReplicas]
+
+
+class Gossip(_Answer):
+    host_id: str | None = None
+    generation: str | None = None
+
+
+class KeyspaceSchema(_Answer):
+    text: str = Field(validation_alias="schema")
+
+
+class SnapshotFile(_Answer):
+    size: int = Field(ge=0)
+    data_dir_index: int = Field(ge=0)
+    table_name: str = Field(pattern=r"^[A-Za-z0-9_]+(-[0-9a-f]{32})?$")
+    file_name: str
+
+
+class SnapshotListing(_Answer):
+    snapshot_files_info: list[SnapshotFile]
+
+
+class Disk(_Answer):
+    mount: str = ""
+    type: str = ""
+    total: int = Field(validation_alias="totalSpace")
+    usable: int = Field(validation_alias="usableSpace")
+
+    @property
+    def used_share(self) -> float:
+        return 1 - self.usable / self.total if self.total else 0.0
+
+
+class TableStats(_Answer):
+    sstable_count: int
+    disk_space_used_bytes: int
+    snapshots_size_bytes: int
+
+
+class TimeSkew(_Answer):
+    current_time: int
+    allowable_skew_in_minutes: int
+    received_at: float = Field(default_factory=time.time)
+
+    @property
+    def seconds(self) -> float:
+        """How far the node's clock is ahead of this machine's."""
+        return self.current_time / 1000 - self.received_at
+
+    @property
+    def allowed_seconds(self) -> int:
+        return self.allowable_skew_in_minutes * 60

@@ -1,0 +1,180 @@
+"""The Sidecar's endpoints for reading. Uploads and imports build on `Transport.request`."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cache
+from typing import Any, Self, TypeVar, cast
+from urllib.parse import quote
+
+from pydantic import TypeAdapter, ValidationError
+
+from bulk_io.errors import UsageError
+from bulk_io.schema.names import TableName
+from bulk_io.sidecar import answers
+from bulk_io.sidecar.transport import Answer, SidecarError, SidecarUnavailableError, Transport
+
+_FLUSH_SECONDS = 300
+_NOT_A_SIDECAR = "Check that this address and port are a Cassandra Sidecar's."
+
+Shape = TypeVar("Shape")
+
+
+class SidecarClient(Transport):
+    """One node's Sidecar. Small, picklable and thread-safe."""
+
+    def with_retries(self, most: int) -> Self:
+        retries = min(most, self.connection.retries)
+        return replace(self, connection=replace(self.connection, retries=retries))
+
+    def health(self) -> bool:
+        """Whether the Sidecar reaches its Cassandra."""
+        return self.request("GET", "/cassandra/jmx/__health", accept=[503]).status == 200
+
+    def settings(self) -> answers.Settings:
+        return self._get("/cassandra/settings", answers.Settings)
+
+    def ring(self, keyspace: str | None = None) -> list[answers.RingEntry]:
+        path = f"/cassandra/ring{keyspace_path(keyspace) if keyspace else ''}"
+        return self._get(path, list[answers.RingEntry], "RING:READ")
+
+    def token_range_replicas(self, keyspace: str) -> answers.TokenRangeReplicas:
+        path = f"{keyspace_path(keyspace)}/token-range-replicas"
+        return self._get(path, answers.TokenRangeReplicas, "TOPOLOGY:READ")
+
+    def gossip(self) -> dict[str, answers.Gossip]:
+        return self._get("/cassandra/gossip", dict[str, answers.Gossip], "GOSSIP:READ")
+
+    def schema(self, keyspace: str | None = None) -> str | None:
+        """CQL text with no table ids and no drop times. None if there is no such keyspace."""
+        path = f"{keyspace_path(keyspace)}/schema" if keyspace else "/cassandra/schema"
+        answer = self.request("GET", path, needs="SCHEMA:READ", accept=[404] if keyspace else [])
+        return None if answer.status == 404 else self.parse(answer, answers.KeyspaceSchema).text
+
+    def time_skew(self) -> answers.TimeSkew:
+        return self._get("/time-skew", answers.TimeSkew)
+
+    def disks(self) -> list[answers.Disk]:
+        """Sidecar 0.3.0 and later."""
+        return self._get("/system/disk-info", list[answers.Disk], "SYSTEM:READ")
+
+    def table_stats(self, table: TableName) -> answers.TableStats:
+        return self._get(f"/cassandra{table_path(table)}/stats", answers.TableStats, "STATS")
+
+    def create_snapshot(self, table: TableName, name: str, ttl: timedelta | None) -> bool:
+        """Flushes and links. False if the name was taken before this call."""
+        answer = self.request(
+            "PUT",
+            _snapshot_path(table_path(table), name),
+            needs="SNAPSHOT:CREATE",
+            params={"ttl": f"{math.ceil(ttl.total_seconds())}s"} if ttl else {},
+            accept=[409],
+            timeout=_FLUSH_SECONDS,
+        )
+        return answer.status != 409 or answer.attempt > 1
+
+    def list_snapshot(self, table: TableName, name: str) -> list[answers.SnapshotFile]:
+        """The Sidecar remembers even an empty answer, so never call this before creating."""
+        path = _snapshot_path(table_path(table), name)
+        params = {"includeSecondaryIndexFiles": "false"}
+        answer = self.request("GET", path, needs="SNAPSHOT:READ", params=params, accept=[404])
+        if answer.status == 404:
+            return []
+        return self.parse(answer, answers.SnapshotListing).snapshot_files_info
+
+    def clear_snapshot(self, table: TableName, name: str) -> bool:
+        """Clears the name from every table of the keyspace. False if `table` does not exist."""
+        path = _snapshot_path(table_path(table), name)
+        return self.request("DELETE", path, needs="SNAPSHOT:DELETE", accept=[404]).status != 404
+
+    def snapshot_file(
+        self, keyspace: str, snapshot: str, file: answers.SnapshotFile
+    ) -> SidecarFile:
+        name, dash, table_id = file.table_name.partition("-")
+        table = f"{keyspace_path(keyspace)}/tables/{_identifier(name)}{dash}{table_id}"
+        path = f"{_snapshot_path(table, snapshot)}/components/{quote(file.file_name, safe='')}"
+        return SidecarFile(self, path, file.data_dir_index, file.size)
+
+    def parse(self, answer: Answer, shape: type[Shape]) -> Shape:
+        try:
+            return cast(Shape, _adapter(cast(Any, shape)).validate_json(answer.body))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            where = ".".join(map(str, fault["loc"])) or "the body"
+            reason = f"its answer is not as expected ({where}: {fault['msg']})"
+            raise SidecarError(self.address, reason, _NOT_A_SIDECAR) from None
+
+    def _get(self, path: str, shape: type[Shape], needs: str = "") -> Shape:
+        return self.parse(self.request("GET", path, needs=needs), shape)
+
+
+@dataclass(frozen=True, slots=True)
+class SidecarFile:
+    """A component in a snapshot. Its size is the listing's, as Content-Range gives a wrong one."""
+
+    client: SidecarClient
+    path: str
+    data_directory: int
+    size: int
+
+    @property
+    def location(self) -> str:
+        url = self.client.url
+        joint = f"?{url.partition('?')[2]}&" if "?" in url else "?"
+        return f"{self.client.url_of(self.path)}{joint}dataDirectoryIndex={self.data_directory}"
+
+    def read(self, offset: int, length: int) -> bytes:
+        if length == 0:
+            return b""
+        answer = self.client.request(
+            "GET",
+            self.path,
+            needs="SNAPSHOT:STREAM and SELECT",
+            params={"dataDirectoryIndex": self.data_directory},
+            headers={"Range": f"bytes={offset}-{offset + length - 1}"},
+            accept=[404, 416],
+            expected_bytes=length,
+        )
+        snapshot, _, name = self.path.rpartition("/snapshots/")[2].split("/")
+        if answer.status == 404:
+            reason = f"{name} is no longer in snapshot {snapshot}, which expired or was cleared"
+            remedy = "Run again; if a read takes that long, raise `snapshot_ttl`."
+            raise SidecarUnavailableError(self.client.address, reason, remedy, 404)
+        start = answer.headers.get("content-range", "bytes 0-").partition("-")[0]
+        if answer.status == 416 or len(answer.body) != length or start != f"bytes {offset}":
+            reason = f"it did not give bytes {offset} to {offset + length} of {name}"
+            remedy = f"The file in snapshot {snapshot} is cut short, or a proxy ignores Range."
+            raise SidecarError(self.client.address, reason, remedy, answer.status)
+        return answer.body
+
+
+def keyspace_path(keyspace: str) -> str:
+    return f"/keyspaces/{_identifier(keyspace)}"
+
+
+def table_path(table: TableName) -> str:
+    """For the name exactly as Cassandra stores it."""
+    return f"{keyspace_path(table.keyspace)}/tables/{_identifier(table.table)}"
+
+
+def check_snapshot_name(name: str) -> str:
+    if not re.fullmatch(r"(?!\.\.?$)[A-Za-z0-9_.+-]{1,255}", name):
+        raise UsageError(f"{name!r} is not a snapshot's name. Use letters, digits and _ . + -")
+    return name
+
+
+def _snapshot_path(table: str, name: str) -> str:
+    return f"{table}/snapshots/{quote(check_snapshot_name(name))}"
+
+
+def _identifier(name: str) -> str:
+    """The Sidecar folds the case of a name with no quotes."""
+    return name if re.fullmatch(r"[a-z][a-z0-9_]*", name) else quote(f'"{name}"', safe="")
+
+
+@cache
+def _adapter(shape: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)

@@ -1,0 +1,309 @@
+"""HTTP to one Sidecar: pooling, credentials, caps and retries. httpx's errors end here."""
+
+from __future__ import annotations
+
+import json
+import os
+import random
+import re
+import ssl
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import httpx
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
+
+from bulk_io.errors import SourceError, SourceUnavailableError, UsageError
+from bulk_io.sidecar.pacing import pace
+from bulk_io.sidecar.settings import Connection, Tls, is_loopback
+from bulk_io.sidecar.tls import ssl_context
+
+FIRST_WAIT_SECONDS = 0.5
+LARGEST_ANSWER = 256 << 20
+_LONGEST_WAIT_SECONDS = 60
+_CONNECT_SECONDS = 10
+_BAD_DIGEST = 455
+_WORTH_RETRYING = {408, 429, _BAD_DIGEST, 500, 502, 503, 504}
+_SILENCE_REMEMBERED_SECONDS = 30
+
+Content = bytes | Callable[[], Iterable[bytes]]
+"""A function is called again for each attempt."""
+
+# When each Sidecar last stayed silent through all retries, so that other tasks need not wait too.
+_silent_at: dict[str, float] = {}
+
+
+class SidecarError(SourceError):
+    """`reason` is the short form, for a list of nodes."""
+
+    def __init__(self, address: str, reason: str, remedy: str = "", status: int = 0) -> None:
+        super().__init__(address, reason, remedy, status)
+        self.address, self.reason, self.remedy, self.status = address, reason, remedy, status
+
+    def __str__(self) -> str:
+        return f"Sidecar {self.address}: {self.reason}. {self.remedy}".strip()
+
+
+class AccessDeniedError(SidecarError):
+    """The Sidecar does not know this client, or grants it too little."""
+
+
+class SidecarUnavailableError(SidecarError, SourceUnavailableError):
+    retry_after: float | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    body: bytes = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    attempt: int
+    """Above 1, an earlier attempt may have taken effect unseen."""
+
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+
+@dataclass(frozen=True)
+class Transport:
+    url: str
+    """As `sidecar_url` gives it."""
+    connection: Connection = field(default_factory=Connection)
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def address(self) -> str:
+        return self.url.partition("://")[2]
+
+    def url_of(self, path: str) -> str:
+        return f"{self.url.partition('?')[0]}/api/v1{path}"
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        needs: str = "",
+        params: Mapping[str, str | int] | None = None,
+        headers: Mapping[str, str] | None = None,
+        content: Content | None = None,
+        accept: Collection[int] = (),
+        timeout: float | None = None,
+        expected_bytes: int | None = None,
+    ) -> Answer:
+        """An answer with a status of 2xx or in `accept`, or else a SidecarError.
+
+        `path` follows /api/v1. `needs` names the permission, for the message if it is refused.
+        """
+        query = {**dict(parse_qsl(urlsplit(self.url).query)), **(params or {})}
+        patience = max(timeout or 0, self.connection.timeout)
+        timeouts = httpx.Timeout(patience, connect=min(patience, _CONNECT_SECONDS), pool=None)
+
+        def attempt(number: int) -> Answer:
+            client = self._client()
+            body = content() if callable(content) else content
+            request = client.build_request(
+                method,
+                self.url_of(path),
+                params=query,
+                headers={**self._credentials(), **(headers or {})},
+                content=body if body is None or isinstance(body, bytes) else self._paced(body),
+                timeout=timeouts,
+            )
+            self._pace(1, len(body) if isinstance(body, bytes) else expected_bytes or 0)
+            answer = self._send(client, request, number, expected_bytes)
+            _silent_at.pop(self.url, None)
+            if answer.status // 100 != 2 and answer.status not in accept:
+                raise self.refusal(answer, needs)
+            return answer
+
+        return self._with_retries(attempt)
+
+    def refusal(self, answer: Answer, needs: str = "") -> SidecarError:
+        """The error that an unwanted status stands for."""
+        status, explanation = answer.status, self._explanation(answer)
+        reason = f"{status}, {explanation}"
+        if status in _WORTH_RETRYING:
+            remedy = "Check that Cassandra is up on that node, and read the Sidecar's log."
+            if status == 429:
+                remedy = "It is overloaded. Lower `limits`, or raise its throttle."
+            error = SidecarUnavailableError(self.address, reason, remedy, status)
+            error.retry_after = _retry_after(answer.headers.get("retry-after", ""))
+            return error
+        if status == 401:
+            remedy = "Give a client certificate (`tls.cert`) or a `token` that it knows."
+            return AccessDeniedError(self.address, reason, remedy, status)
+        if status == 403 and "keyspace" not in explanation.lower():
+            role = f"the role {self.connection.role!r}" if self.connection.role else "your role"
+            remedy = f"Grant {needs} to {role}." if needs else f"Check the grants of {role}."
+            return AccessDeniedError(self.address, reason, remedy, status)
+        remedies = {
+            421: "Name the node as its sidecar.yaml does, or add ?instanceId=N to the URL.",
+            507: "Free some disk space on that node.",
+        }
+        return SidecarError(self.address, reason, remedies.get(status, ""), status)
+
+    def _with_retries(self, attempt: Callable[[int], Answer]) -> Answer:
+        silent_for = time.monotonic() - _silent_at.get(self.url, float("-inf"))
+        was_silent = silent_for < _SILENCE_REMEMBERED_SECONDS
+        retries = min(self.connection.retries, 1) if was_silent else self.connection.retries
+        retrying = Retrying(
+            retry=retry_if_exception_type(SidecarUnavailableError),
+            stop=stop_after_attempt(retries + 1),
+            wait=_back_off,
+            reraise=True,
+        )
+        numbers = iter(range(1, retries + 2))
+        try:
+            return retrying(lambda: attempt(next(numbers)))
+        except SidecarUnavailableError as error:
+            if not error.status and retries > 1:
+                _silent_at[self.url] = time.monotonic()
+            raise
+
+    def _send(
+        self, client: httpx.Client, request: httpx.Request, number: int, expected: int | None
+    ) -> Answer:
+        blocks, size = [], 0
+        try:
+            response = client.send(request, stream=True)
+            try:
+                most = expected if expected is not None and response.is_success else LARGEST_ANSWER
+                for block in response.iter_raw():
+                    blocks.append(block)
+                    if (size := size + len(block)) > most:
+                        reason = f"its answer to {request.url.path} is longer than {most} bytes"
+                        raise SidecarError(self.address, reason, "Check any proxy before it.")
+            finally:
+                response.close()
+        except httpx.TransportError as error:
+            raise self._failure(error) from error
+        return Answer(response.status_code, b"".join(blocks), dict(response.headers), number)
+
+    def _failure(self, error: httpx.TransportError) -> SidecarError:
+        cause: BaseException = error
+        while not isinstance(cause, OSError) and (deeper := cause.__cause__ or cause.__context__):
+            cause = deeper
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            reason = f"its certificate is not trusted ({cause.verify_message.rstrip('.')})"
+            remedy = "Set `tls.ca` to its authority, and reach it by a name in the certificate."
+            return SidecarError(self.address, reason, remedy)
+        if isinstance(cause, ssl.SSLError) and re.search("ALERT|VERSION|RECORD_LAYER", str(cause)):
+            reason = f"TLS failed ({str(cause.reason).lower().replace('_', ' ')})"
+            if "ALERT" not in str(cause):
+                return SidecarError(self.address, reason, "If it has no TLS, write http://.")
+            remedy = "Set `tls.cert` to a client certificate that it trusts."
+            return AccessDeniedError(self.address, reason, remedy)
+        remedy = "Check that it runs and that this address and port are right."
+        if isinstance(error, httpx.TimeoutException):
+            reason = "timed out"
+        elif isinstance(error, httpx.ConnectError):
+            reason = (getattr(cause, "strerror", None) or str(error) or "no connection").lower()
+        else:
+            reason = "the connection broke"
+            missing = "`tls.cert`" if self.url.startswith("https") else "https://"
+            remedy = f"Check that it runs, and whether it requires {missing}."
+        return SidecarUnavailableError(self.address, reason, remedy)
+
+    def _explanation(self, answer: Answer) -> str:
+        text = httpx.codes.get_reason_phrase(answer.status) or "refused"
+        with suppress(ValueError, AttributeError, RecursionError):
+            text = str(answer.json().get("message") or text)
+        if token := self._token():
+            text = text.replace(token, "<token>")
+        return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())[:400].rstrip(".")
+
+    def _credentials(self) -> dict[str, str]:
+        headers = {}
+        if role := self.connection.role:
+            headers["cassandra-auth-role"] = _header_text(role, "role")
+        if token := self._token():
+            if self.url.startswith("http:") and not is_loopback(self.host):
+                raise UsageError(f"The token would reach {self.address} unencrypted. Use https://.")
+            headers["Authorization"] = f"Bearer {_header_text(token, 'token')}"
+        return headers
+
+    def _token(self) -> str:
+        token, path = self.connection.token or "", self.connection.token_file
+        if path:
+            try:
+                token = Path(path).read_text("utf-8-sig", errors="replace")
+            except OSError as error:
+                raise UsageError(f"`token_file` {path} cannot be read: {error.strerror}.") from None
+        return token.strip().removeprefix("Bearer ")
+
+    def _client(self) -> httpx.Client:
+        tls = (self.connection.tls or Tls()) if self.url.startswith("https") else None
+        return _pool(os.getpid(), self.url, tls, _issued(tls), self.connection.limits.connections)
+
+    def _paced(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        for block in blocks:
+            self._pace(0, len(block))
+            yield block
+
+    def _pace(self, requests: int, size: int) -> None:
+        limits = self.connection.limits
+        for unit, amount, rate in (
+            ("requests", requests, limits.requests_per_second),
+            ("bytes", size, limits.bytes_per_second),
+        ):
+            if amount and rate:
+                pace(f"{unit} {rate} {self.url}", amount * limits.machines / rate)
+
+
+@lru_cache(maxsize=4096)
+def _pool(_process: int, _url: str, tls: Tls | None, issued: object, size: int) -> httpx.Client:
+    """One for each process, since Spark forks its workers and sockets must not be shared."""
+    return httpx.Client(
+        # With no TLS, a context that trusts nobody spares loading the system's authorities.
+        verify=_context(tls, issued) if tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+        limits=httpx.Limits(max_connections=size, max_keepalive_connections=size),
+        headers={"Accept-Encoding": "identity", "User-Agent": "ringsync"},
+        trust_env=False,  # A proxy meant for the internet must not get the cluster's files.
+    )
+
+
+@lru_cache(maxsize=8)
+def _context(tls: Tls, _issued: object) -> ssl.SSLContext:
+    return ssl_context(tls)
+
+
+def _issued(tls: Tls | None) -> tuple[int, ...]:
+    """Changes when a certificate is renewed, which a long-lived process must notice."""
+    times = []
+    for material in (tls.ca, tls.cert, tls.key) if tls else ():
+        if material and not isinstance(material, bytes):
+            with suppress(OSError):
+                times.append(Path(material).stat().st_mtime_ns)
+    return tuple(times)
+
+
+def _header_text(text: str, setting: str) -> str:
+    if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", text):
+        raise UsageError(f"The `{setting}` must be one line of printable ASCII.")
+    return text
+
+
+def _back_off(state: RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    doubled = FIRST_WAIT_SECONDS * 2 ** min(state.attempt_number - 1, 16)
+    asked = error.retry_after if isinstance(error, SidecarUnavailableError) else None
+    return float(min(max(asked or 0, doubled * random.uniform(0.75, 1)), _LONGEST_WAIT_SECONDS))
+
+
+def _retry_after(header: str) -> float | None:
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", header):
+        return float(header)
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(header).timestamp() - time.time()
+    return None

@@ -1,0 +1,207 @@
+"""Paths and files, on a local disk or in object storage."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+from pyarrow import fs
+
+from bulk_io.errors import CorruptFileError, SourceError, SourceUnavailableError, UsageError
+
+_LASTING = re.compile(
+    r"ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE|HTTP status 40[13]"
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    """Relative to the directory that was listed."""
+    is_directory: bool
+    size: int
+    modified_at: float
+
+
+class Location:
+    """A path or a pyarrow URI. Small and picklable; `str` and `repr` leave out credentials."""
+
+    __slots__ = ("_uri", "path")
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        text = os.fspath(location)
+        if not text.strip():
+            raise UsageError("A location is empty. Give a directory, or a URI such as s3://bucket.")
+        if text.startswith("file://"):
+            text = unquote(urlsplit(text).path)
+        self._uri = re.sub(r"^s3[an]://", "s3://", text) if "://" in text else ""
+        if self._uri:
+            self.path: str = _remote(os.getpid(), self._uri)[1].rstrip("/")
+        else:
+            self.path = os.path.abspath(Path(text).expanduser())  # noqa: PTH100
+
+    @property
+    def is_local(self) -> bool:
+        return not self._uri
+
+    @property
+    def filesystem(self) -> Any:
+        return _remote(os.getpid(), self._uri)[0] if self._uri else fs.LocalFileSystem()
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Location:
+        return self._at(self.path.rpartition("/")[0] or self.path)
+
+    def __truediv__(self, relative: str) -> Location:
+        """Names come from listings and manifests, so none may lead outside."""
+        if "\0" in relative or not {"", ".", ".."}.isdisjoint(relative.split("/")):
+            raise SourceError(f"The name {relative!r} leads outside {self}. It was not followed.")
+        return self._at(f"{self.path.rstrip('/')}/{relative}")
+
+    def __str__(self) -> str:
+        return f"{self._uri.partition('://')[0]}://{self.path}" if self._uri else self.path
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Location) and (self._uri, self.path) == (other._uri, other.path)
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    def file(self, relative: str, size: int) -> StoredFile:
+        return StoredFile(self / relative, size)
+
+    def stat(self) -> Entry | None:
+        with self.reaching():
+            info = self.filesystem.get_file_info(self.path)
+        return None if info.type == fs.FileType.NotFound else _entry(self.name, info)
+
+    def entries(self, recursive: bool = False) -> dict[str, Entry]:
+        """By name; none if this is no directory. One that may not be read is an error."""
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        with self.reaching():
+            if self.is_local and Path(self.path).is_file():
+                return {}
+            infos = self.filesystem.get_file_info(selector)
+        start = len(self.path.rstrip("/")) + 1
+        # A link that leads nowhere stays in, so that reading it fails.
+        entries = (_entry(info.path[start:], info) for info in infos)
+        return {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.name)}
+
+    def read_bytes(self, most: int) -> bytes:
+        with self.reaching():
+            if self.is_local:  # It may be a pipe.
+                with Path(self.path).open("rb") as file:
+                    content = file.read(most + 1)
+            else:
+                with self.filesystem.open_input_file(self.path) as file:
+                    content = file.read(min(most + 1, file.size()))
+        if len(content) > most:
+            raise SourceError(f"{self} is larger than the limit of {most >> 20} MiB for its kind.")
+        return content
+
+    @contextmanager
+    def reaching(self) -> Iterator[None]:
+        """Turns the file system's errors into ours."""
+        try:
+            yield
+        except FileNotFoundError:
+            raise SourceError(
+                f"{self} does not exist. If it did a moment ago, it was compacted or cleared: "
+                "read a snapshot, which stays as it is."
+            ) from None
+        except (OSError, pa.ArrowException) as error:
+            number = getattr(error, "errno", None)
+            reason = os.strerror(number) if number else _without_secrets(str(error), self._uri)
+            lasting = isinstance(error, PermissionError | IsADirectoryError | NotADirectoryError)
+            if lasting or _LASTING.search(reason):
+                raise SourceError(
+                    f"{self} cannot be read: {reason}. Check the name and your access."
+                ) from None
+            raise SourceUnavailableError(f"{self} cannot be read: {reason}") from None
+
+    def _at(self, path: str) -> Location:
+        other = object.__new__(Location)
+        other._uri, other.path = self._uri, path
+        return other
+
+
+@dataclass(frozen=True, slots=True)
+class StoredFile:
+    place: Location
+    size: int
+
+    @property
+    def location(self) -> str:
+        return str(self.place)
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self.place.reaching():
+            if self.place.is_local:
+                with Path(self.place.path).open("rb") as file:
+                    size = os.fstat(file.fileno()).st_size
+                    file.seek(offset)
+                    content = file.read(length)
+            else:
+                opened = _opened(os.getpid(), self)
+                size, content = opened.size(), opened.read_at(length, offset)
+        if size != self.size or len(content) != length:
+            raise CorruptFileError(
+                f"{self.location} was listed with {self.size} bytes and has {size}, of which "
+                f"{offset + length} are needed. Read it once it is whole and no longer changes."
+            )
+        return content
+
+
+def local_file(path: str | os.PathLike[str], size: int) -> StoredFile:
+    return StoredFile(Location(path), size)
+
+
+def _entry(name: str, info: Any) -> Entry:
+    is_directory = info.type == fs.FileType.Directory
+    return Entry(name, is_directory, info.size or 0, (info.mtime_ns or 0) / 1e9)
+
+
+@lru_cache(maxsize=64)
+def _remote(_process: int, uri: str) -> tuple[Any, str]:
+    try:
+        filesystem, path = fs.FileSystem.from_uri(uri)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        scheme, _, rest = uri.partition("://")
+        shown = f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+        if isinstance(error, OSError):
+            reason = _without_secrets(str(error), uri)
+            raise SourceUnavailableError(f"{shown} cannot be opened: {reason}") from None
+        raise UsageError(
+            f"{shown} is not a URI that pyarrow.fs opens. Check its scheme (s3, gs, abfs, hdfs) "
+            "and parameters, and percent-encode spaces and other signs."
+        ) from None
+    return filesystem, path
+
+
+@lru_cache(maxsize=1024)
+def _opened(_process: int, file: StoredFile) -> Any:
+    """Opening an object costs a request, and holds no connection."""
+    return file.place.filesystem.open_input_file(file.place.path)
+
+
+def _without_secrets(message: str, uri: str) -> str:
+    rest = uri.partition("://")[2]
+    credentials, query = rest.rpartition("@")[0], rest.partition("?")[2]
+    for secret in filter(None, (credentials, credentials.partition(":")[2], query)):
+        message = message.replace(secret, "...").replace(unquote(secret), "...")
+    return message
