@@ -64,6 +64,15 @@ def _duration(value: Any) -> Any:
     return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
 
 
+def _share(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"(\d{1,3}(?:\.\d+)?) *%", value.strip())
+    if not match or float(match[1]) > 100:
+        raise ValueError("expected a percentage from 0% to 100%, with its sign, such as 85%.")
+    return float(match[1]) / 100
+
+
 def _consistency(value: Any) -> Any:
     try:
         return Consistency.parse(value) if isinstance(value, str) else value
@@ -82,3 +91,4 @@ Location = Annotated[Text, BeforeValidator(_path_text), AfterValidator(_location
 Locations = Annotated[tuple[Location, ...], BeforeValidator(listed)]
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
 Level = Annotated[Consistency, BeforeValidator(_consistency)]
+Share = Annotated[float, BeforeValidator(_share)]

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from bulk_io.errors import RingsyncError
+from pipelines.cli import doctor, init, inspect, read, sandbox, ship_backups, status, sync, verify
 
 app = typer.Typer(
     name="ringsync",
@@ -40,6 +41,19 @@ def _options(
 
 
 # The verbs, in the order that --help lists them: app.command("name")(module.function)
+app.command("init")(init.init)
+app.command("doctor")(doctor.doctor)
+app.command("sync")(sync.sync)
+app.command("plan")(sync.plan)
+app.command("status")(status.status)
+app.command("clean")(status.clean)
+app.command("pause")(status.pause)
+app.command("resume")(status.resume)
+app.command("verify")(verify.verify)
+app.command("read")(read.read)
+app.command("inspect")(inspect.inspect)
+app.command("ship-backups")(ship_backups.ship_backups)
+app.add_typer(sandbox.app, name="sandbox")
 
 
 def _unwind(signal_number: int, _frame: FrameType | None) -> None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from bulk_io.ring.model import TokenRange
+from bulk_io.read.files import ReadCounters
+from bulk_io.ring.model import Partitioner, TokenRange
+from bulk_io.schema.table import TableSchema
+from pipelines.sync.plan import Kind, Way
 from pipelines.warehouse.model import Applied
-
-Kind = Literal["full", "incremental", "reload"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Run:
     table: str
     id: str
     """Unique to the attempt. It names the snapshot and the staging directory."""
+    owner: str
+    """The caller's own name for the run, under which it holds the table's lease."""
     started_at: datetime
     ledger_version: int
     snapshot: str
@@ -32,6 +36,7 @@ class Run:
     """Of Data.db, on all replicas."""
     resumed: bool
     """It finishes an interrupted full load from that load's snapshot."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,10 @@ class Traffic:
     data_bytes: int = 0
     """The part of `bytes` that came from Data.db."""
     requests: int = 0
+
+    @classmethod
+    def of(cls, counters: ReadCounters) -> Traffic:
+        return cls(counters.bytes_fetched, counters.data_bytes_fetched, counters.requests)
 
     def __add__(self, other: Traffic) -> Traffic:
         return Traffic(
@@ -59,12 +68,14 @@ class Extraction:
     kind: Kind
     reasons: tuple[str, ...]
     """Why the sync is of this kind, and why any token ranges are replaced."""
-    ways: dict[str, str]
+    ways: dict[str, Way]
     """How changes were found on each node: `backups`, `difference` or `scan`."""
     as_of: int
     """The instant at which TTLs were judged, in epoch seconds."""
     columns: tuple[tuple[str, str], ...]
     """The name and CQL type of each column read."""
+    schema: TableSchema = field(repr=False)
+    partitioner: Partitioner
     replaced: tuple[TokenRange, ...] = field(repr=False)
     dirty_keys: int
     rows: int
@@ -72,20 +83,41 @@ class Extraction:
     tasks: int
     engine: str
     fetched: Traffic
-    """In every step so far: fingerprints, keys, indexes and rows."""
+    """Fingerprints, keys, indexes and rows."""
+    spark_ui: str | None = None
 
 
 @dataclass(frozen=True)
-class SyncResult:
-    """A committed sync."""
+class Preview:
+    """What a sync would do now."""
 
-    extraction: Extraction
-    applied: Applied
-    finished_at: datetime
+    run: Run
+    kind: Kind
+    reasons: tuple[str, ...]
+    ways: dict[str, Way]
+    partitioner: Partitioner
+    replaced: tuple[TokenRange, ...] = field(repr=False)
+    changed_files: int
+    changed_bytes: int
+    has_expired_rows: bool
+    estimated_bytes: int
+    """Of the scans and the changed files. Looking up the changed keys comes on top."""
+    tasks: int
+    engine: str
+    advice: str | None
 
-    @property
-    def table(self) -> str:
-        return self.extraction.run.table
+
+@dataclass(frozen=True)
+class Progress:
+    table: str
+    step: Literal["snapshot", "extract", "load", "cleanup"]
+    done: int = 0
+    total: int = 0
+    """Both are estimates, in bytes of Data.db."""
+    rows: int = 0
+
+
+Report = Callable[[Progress], None]
 
 
 @dataclass(frozen=True)
@@ -96,3 +128,29 @@ class Cleanup:
     """The snapshot that the next sync compares with, or resumes from."""
     problems: tuple[str, ...] = ()
     """What could not be cleared now. The next run tries again."""
+    resumable: bool = False
+    """An interrupted full load stays in staging, for the next sync to finish."""
+
+
+@dataclass(frozen=True)
+class SyncResult:
+    """A committed sync."""
+
+    extraction: Extraction
+    applied: Applied
+    finished_at: datetime
+    cleanup: Cleanup = Cleanup()
+    resumed_load: SyncResult | None = None
+    """An interrupted full load that was finished first. This sync then caught up."""
+
+    @property
+    def table(self) -> str:
+        return self.extraction.run.table
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A table that was not synced. Its warehouse table is whole."""
+
+    table: str
+    error: Exception

@@ -1,0 +1,111 @@
+"""`ringsync status`, `clean`, `pause` and `resume`: an operator's view and switches."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipelines.cli.table_options import DEFAULT_CONFIG, AsJson, ConfigFile, Tables
+
+if TYPE_CHECKING:
+    from pipelines.sync.pause import Activity
+
+
+class Switch(StrEnum):
+    READS = "reads"
+    WRITES = "writes"
+
+
+Which = Annotated[Switch | None, typer.Argument(case_sensitive=False, help="By default, both.")]
+
+
+def status(
+    tables: Tables = None,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+    history: Annotated[int, typer.Option(min=0, help="Also list this many past syncs.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Show each table's rows, its last sync, and any run that holds it."""
+    from pipelines.cli.sync_output import Output
+    from pipelines.config import load_config
+    from pipelines.sync.pause import paused
+    from pipelines.sync.status import table_report
+    from pipelines.sync.tables import resolve_tables
+
+    config = load_config(config_file)
+    names, output = resolve_tables(config, tables or ()), Output(as_json)
+    for activity in _activities(None):
+        if message := paused(config, activity):
+            output.warn(message)
+    for table in names:
+        with output.about(table):
+            output.status(table_report(config, table, history))
+    output.exit(len(names))
+
+
+def clean(
+    tables: Tables = None,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+    everything: Annotated[
+        bool,
+        typer.Option(
+            "--all", help="Also release the snapshot that the next sync would start from."
+        ),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Clear the snapshots and staging files of dead runs. Tables in use are left alone."""
+    from pipelines.cli.sync_output import Output
+    from pipelines.config import load_config
+    from pipelines.sync import lease
+    from pipelines.sync.leftovers import release_kept, sweep, tables_with_leftovers
+    from pipelines.sync.tables import resolve_tables
+
+    config, output = load_config(config_file), Output(as_json)
+    names = (
+        resolve_tables(config, tables or ())
+        if tables or everything
+        else tables_with_leftovers(config)
+    )
+    for table in names:
+        with output.about(table):
+            cleanups = [sweep(config, table)]
+            if everything:
+                cleanups.append(release_kept(config, table))
+            output.cleaned(table, cleanups, lease.holder(config, table))
+    if not names and not as_json:
+        typer.echo("Nothing to clear.")
+    output.exit(len(names))
+
+
+def pause(
+    which: Which = None,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+    reason: Annotated[str, typer.Option(help="Shown to whoever meets the pause.")] = "",
+) -> None:
+    """Stop reading from or writing to Cassandra, in every process that shares this staging."""
+    from pipelines.config import load_config
+    from pipelines.sync import pause as switch
+
+    config = load_config(config_file)
+    for activity in _activities(which):
+        switch.pause(config, activity, reason)
+        typer.echo(switch.paused(config, activity))
+
+
+def resume(which: Which = None, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """End a pause."""
+    from pipelines.config import load_config
+    from pipelines.sync import pause as switch
+
+    config = load_config(config_file)
+    for activity in _activities(which):
+        switch.resume(config, activity)
+        typer.echo(f"{activity.capitalize()} are on.")
+
+
+def _activities(which: Switch | None) -> list[Activity]:
+    both: list[Activity] = ["reads", "writes"]
+    return [activity for activity in both if which in (None, activity)]

@@ -1,0 +1,205 @@
+"""What the verbs on tables print: results to stdout, as text or JSON, and trouble to stderr."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+import typer
+from rich.filesize import decimal as size
+
+from bulk_io.errors import RingsyncError, TransientError
+from pipelines.sync.lease import Holder
+from pipelines.sync.parts import share_of_ring
+from pipelines.sync.results import Cleanup, Preview, Run, SyncResult
+from pipelines.sync.status import TableReport
+from pipelines.sync.verify_report import Verification
+from pipelines.warehouse.model import Applied, HistoryEntry
+
+_WAYS = {"backups": "backups", "difference": "snapshot difference", "scan": "scan"}
+
+
+class Output:
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._failed: list[str] = []
+        self._warned: set[str] = set()
+
+    @contextmanager
+    def about(self, table: str) -> Iterator[None]:
+        try:
+            yield
+        except RingsyncError as error:
+            self.failure(table, error)
+
+    def failure(self, table: str, error: Exception) -> None:
+        self._failed.append(table)
+        expected = isinstance(error, RingsyncError | OSError)
+        message = "\n".join([str(error) if expected else repr(error), *_notes(error)])
+        named = message if message.startswith(table) else f"{table}: {message}"
+        typer.echo(f"ringsync: {named}", err=True)
+        facts = {"error": message, "transient": isinstance(error, TransientError)}
+        self._print(table, facts, [], ok=False)
+
+    def warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            typer.echo(f"warning: {message}", err=True)
+
+    def exit(self, tables: int) -> None:
+        if self._failed:
+            if tables > 1:
+                names = ", ".join(sorted(self._failed))
+                typer.echo(f"{len(self._failed)} of {tables} tables failed: {names}", err=True)
+            raise typer.Exit(1)
+
+    def synced(self, result: SyncResult) -> None:
+        lines = _sync_lines(result.resumed_load) if result.resumed_load else []
+        self._warn_of(result.extraction.run)
+        for problem in result.cleanup.problems:
+            self.warn(problem)
+        self._print(result.table, _sync_facts(result), lines + _sync_lines(result))
+
+    def planned(self, preview: Preview) -> None:
+        run, share = preview.run, share_of_ring(preview.replaced, preview.partitioner)
+        self._warn_of(run)
+        facts = {name: value for name, value in vars(preview).items() if name != "run"}
+        facts |= {"replaced": list(map(str, preview.replaced)), "replaced_share": share}
+        facts |= {"resumed": run.resumed, "snapshot_bytes": run.snapshot_bytes}
+        work = (
+            f"about {size(preview.estimated_bytes)} of {size(run.snapshot_bytes)} to read, "
+            f"in {_count(preview.tasks, 'task')} on the {preview.engine} engine"
+        )
+        lines = [f"{run.table}: {preview.kind}, {work if preview.tasks else 'nothing to read'}"]
+        if preview.changed_files:
+            files = _count(preview.changed_files, "changed file")
+            lines.append(f"  {files} of {size(preview.changed_bytes)}, whose keys are looked up")
+        if preview.has_expired_rows:
+            lines.append("  rows that a TTL has changed are looked up")
+        if preview.replaced and preview.kind != "full":
+            lines.append(f"  {share:.1%} of the ring is replaced")
+        if preview.kind == "incremental":
+            lines += [f"  {node}: {_WAYS[way]}" for node, way in preview.ways.items()]
+        lines += [f"  {line}" for line in (*preview.reasons, preview.advice) if line]
+        self._print(run.table, facts, lines)
+
+    def status(self, report: TableReport) -> None:
+        status, last = report.status, report.status.last_sync
+        lines = [f"{report.table}: never synced"]
+        if last:
+            lines = [
+                f"{report.table}: {_count(status.rows, 'row')} as of {_instant(last.as_of)}",
+                *(f"  {_history_line(entry)}" for entry in report.history or [last]),
+            ]
+        if status.quarantined:
+            lines.append(f"  {_count(status.quarantined, 'row')} in quarantine")
+        lines += [f"  not read in the last sync: {node}" for node in report.unavailable]
+        if report.holder:
+            lines.append(f"  in use: {report.holder}")
+        if report.interrupted:
+            lines.append("  a full load was interrupted; the next sync goes on with it")
+        facts = {
+            "rows": status.rows,
+            "quarantined": status.quarantined,
+            "version": status.ledger.version,
+            "last_sync": last and _history_facts(last),
+            "history": list(map(_history_facts, report.history)),
+            "held_by": report.holder and report.holder.owner,
+            "interrupted": report.interrupted,
+        }
+        self._print(report.table, facts, lines)
+
+    def verified(self, found: Verification) -> None:
+        if not found.ok:
+            self._failed.append(found.table)
+        self._print(found.table, found.facts(), found.lines(), ok=found.ok)
+
+    def cleaned(self, table: str, cleanups: Sequence[Cleanup], holder: Holder | None) -> None:
+        if problems := [problem for cleanup in cleanups for problem in cleanup.problems]:
+            raise RingsyncError("\n".join(dict.fromkeys(problems)))
+        released = sorted({name for cleanup in cleanups for name in cleanup.released})
+        resumable = cleanups[-1].resumable
+        lines = [f"{table}: {_count(len(released), 'snapshot')} released"]
+        if holder:
+            lines.append(f"  in use, so its run's files stay: {holder}")
+        if resumable:
+            lines.append("  an interrupted full load stays for the next sync; --all clears it")
+        facts = {"released": released, "held_by": holder and holder.owner, "interrupted": resumable}
+        self._print(table, facts, lines)
+
+    def _warn_of(self, run: Run) -> None:
+        for warning in (*run.warnings, *(f"not read: {node}" for node in run.unavailable)):
+            self.warn(warning)
+
+    def _print(
+        self, table: str, facts: Mapping[str, Any], lines: Sequence[str], ok: bool = True
+    ) -> None:
+        if self._as_json:
+            typer.echo(json.dumps({"table": table, "ok": ok, **facts}, default=datetime.isoformat))
+        elif lines:
+            typer.echo("\n".join(lines))
+
+
+def _sync_lines(result: SyncResult) -> list[str]:
+    extraction = result.extraction
+    seconds = (result.finished_at - extraction.run.started_at).total_seconds()
+    took = "resumed" if extraction.run.resumed else f"{seconds:.1f} s"
+    head = f"{result.table}: {extraction.kind}, {_changes(result.applied)}"
+    return [
+        f"{head} ({size(extraction.fetched.bytes)} fetched, {took})",
+        *(f"  {reason}" for reason in extraction.reasons),
+    ]
+
+
+def _sync_facts(result: SyncResult) -> dict[str, Any]:
+    extraction, run = result.extraction, result.extraction.run
+    return {
+        "kind": extraction.kind,
+        **asdict(result.applied),
+        "reasons": extraction.reasons,
+        "ways": extraction.ways,
+        "rows_read": extraction.rows,
+        "dirty_keys": extraction.dirty_keys,
+        "replaced_share": share_of_ring(extraction.replaced, extraction.partitioner),
+        "fetched": asdict(extraction.fetched),
+        "engine": extraction.engine,
+        "tasks": extraction.tasks,
+        "run_id": run.id,
+        "window": run.window,
+        "started_at": run.started_at,
+        "finished_at": result.finished_at,
+        "unavailable": run.unavailable,
+        "warnings": run.warnings + result.cleanup.problems,
+        "resumed_load": result.resumed_load and _sync_facts(result.resumed_load),
+    }
+
+
+def _history_facts(entry: HistoryEntry) -> dict[str, Any]:
+    times = {"as_of": entry.as_of, "committed_at": entry.committed_at}
+    return asdict(entry.record) | asdict(entry.applied) | times
+
+
+def _history_line(entry: HistoryEntry) -> str:
+    return f"{_instant(entry.committed_at)}  {entry.record.kind}, {_changes(entry.applied)}"
+
+
+def _changes(applied: Applied) -> str:
+    names = ("inserted", "updated", "deleted", "quarantined", "events")
+    counts = [f"{count:,} {name}" for name in names if (count := getattr(applied, name))]
+    return ", ".join(counts) or "no change"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _instant(instant: datetime) -> str:
+    return f"{instant:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _notes(error: Exception) -> list[str]:
+    return list(getattr(error, "__notes__", ()))

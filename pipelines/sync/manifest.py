@@ -1,0 +1,29 @@
+"""What the extract step leaves for the load step. Written last, so it stands for whole files."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from pipelines.sync.staging import RunDirectory
+from pipelines.warehouse.model import StagedFile
+
+_FILE = "manifest.json"
+
+
+class Manifest(BaseModel):
+    state: dict[str, Any]
+    expired_by: int
+    rows: list[StagedFile]
+    dirty: list[StagedFile]
+    events: list[StagedFile]
+    replaced: list[str]
+
+    @classmethod
+    def read(cls, directory: RunDirectory) -> Self | None:
+        content = directory.read(_FILE)
+        return cls.model_validate_json(content) if content else None
+
+    def save(self, directory: RunDirectory) -> None:
+        directory.write(_FILE, self.model_dump_json().encode())

@@ -1,0 +1,308 @@
+"""The planner: the ledger's state and a listing in; work, new cursors and reasons out. Pure.
+
+Files say which keys changed, and the snapshot says what those keys hold now. Listing a key
+needlessly costs time, never correctness, so every doubt ends in reading more. docs/sync.md
+explains each rule, and tests/sync/test_model.py shows that none can be left out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from bulk_io.ring.model import TokenRange
+from bulk_io.ring.ranges import merge_adjacent, subtract
+from pipelines.sync.listing import BackupListing, Listing, LogInterval, NodeListing
+from pipelines.sync.state import Cursor, DataFile, State
+
+Kind = Literal["full", "incremental", "reload"]
+Way = Literal["backups", "difference", "scan"]
+
+_RING = (TokenRange(),)
+_LOG_START = (-1, 0)
+_CLOCK_SLACK_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Request:
+    full: str | None = None
+    """A reason to replace the whole table that only the caller knows."""
+    reload: tuple[TokenRange, ...] | None = None
+    """Replace these ranges, and look for no other change."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    kind: Kind
+    state: State
+    """To be committed with the rows."""
+    replaced: tuple[TokenRange, ...]
+    reasons: tuple[str, ...]
+    expired_by: int
+    """Rows that had expired whole by then are deleted, wherever they are."""
+    changed: Mapping[str, tuple[DataFile, ...]] = field(default_factory=dict)
+    """By node, the files whose keys are dirty."""
+    ways: Mapping[str, Way] = field(default_factory=dict)
+
+
+@dataclass
+class _Work:
+    replaced: list[TokenRange] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+    changed: dict[str, tuple[DataFile, ...]] = field(default_factory=dict)
+    ways: dict[str, Way] = field(default_factory=dict)
+    losses: dict[str, str] = field(default_factory=dict)
+    """By node, a sign that it may have lost data unseen."""
+
+    def replace(self, ranges: Iterable[TokenRange], reason: str) -> None:
+        if ranges := list(ranges):
+            self.replaced += ranges
+            self.reasons.append(reason)
+
+
+def plan_sync(old: State | None, listing: Listing, request: Request) -> Plan:
+    if old is None:
+        return _full(old, listing, "the table has not been loaded before")
+    if reason := listing.shape.change_since(old.shape) or request.full:
+        return _full(old, listing, reason)
+    if listing.partitioner != old.partitioner:
+        return _full(None, listing, "the source has another partitioner")
+
+    work = _Work()
+    work.replace(_moved(old, listing), "the replica map changed")
+    if listing.consistency != old.consistency:
+        work.replace(_RING, "the consistency level changed")
+    if _clock_went_back(old, listing):
+        work.replace(_RING, "this sync's time is before the last one's, so rows expired too early")
+    if request.reload is not None and not work.replaced and listing.shape == old.shape:
+        return _reload(old, listing, request.reload)
+    work.replace(request.reload or (), "a reload was asked for")
+
+    for node_id in listing.nodes:
+        _find_changes(work, node_id, old.cursors.get(node_id), listing)
+    _distrust_the_absent(work, old, listing)
+    replaced = tuple(merge_adjacent(work.replaced))
+    state = _advance(old, listing, replaced, steady=set(listing.nodes) - set(work.losses))
+    reasons = tuple(work.reasons)
+    return Plan("incremental", state, replaced, reasons, listing.as_of, work.changed, work.ways)
+
+
+def with_partly_read(state: State, nodes: Iterable[str]) -> State:
+    """For nodes that were merged into some ranges of a load and then lost: no cursor fits them."""
+    lost = frozenset(nodes)
+    cursors = {node: cursor for node, cursor in state.cursors.items() if node not in lost}
+    return replace(state, cursors=cursors, contributors=state.contributors | lost)
+
+
+def _full(old: State | None, listing: Listing, reason: str) -> Plan:
+    same_table = old is not None and old.shape.table_id == listing.shape.table_id
+    state = _advance(old if same_table else None, listing, _RING)
+    ways: dict[str, Way] = dict.fromkeys(listing.nodes, "scan")
+    return Plan("full", state, _RING, (reason,), listing.as_of, ways=ways)
+
+
+def _reload(old: State, listing: Listing, ranges: tuple[TokenRange, ...]) -> Plan:
+    """Advances no cursor, since the other ranges have not seen the new files."""
+    cursors = dict(old.cursors)
+    for node_id, node in listing.nodes.items():
+        cursor = cursors.get(node_id)
+        if cursor and _ids(cursor.files) != _ids(node.files):
+            reloaded = merge_adjacent([*cursor.reloaded, *_common(ranges, listing.owned[node_id])])
+            cursors[node_id] = replace(cursor, reloaded=tuple(reloaded))
+    state = replace(
+        old,
+        as_of=max(old.as_of, listing.as_of),
+        cursors=cursors,
+        contributors=old.contributors | set(listing.nodes),
+    )
+    ways: dict[str, Way] = dict.fromkeys(listing.nodes, "scan")
+    replaced = tuple(merge_adjacent(ranges))
+    # Elsewhere a row that is due may have a longer TTL in a file that no sync has read yet.
+    read_by = max((cursor.as_of for cursor in old.cursors.values()), default=0)
+    return Plan("reload", state, replaced, ("a reload was asked for",), read_by, ways=ways)
+
+
+def _moved(old: State, listing: Listing) -> list[TokenRange]:
+    moved = []
+    for node_id in {*old.owned, *listing.owned}:
+        before, now = old.owned.get(node_id, ()), listing.owned.get(node_id, ())
+        if before != now:
+            moved += subtract(before, now) + subtract(now, before)
+    return moved
+
+
+def _clock_went_back(old: State, listing: Listing) -> bool:
+    return listing.as_of < old.as_of - _CLOCK_SLACK_SECONDS
+
+
+def _find_changes(work: _Work, node_id: str, cursor: Cursor | None, listing: Listing) -> None:
+    node, owned = listing.nodes[node_id], listing.owned[node_id]
+    work.ways[node_id] = "scan"
+    if cursor is None:
+        work.losses[node_id] = "has not been read before"
+        work.replace(owned, f"{node.address} has not been read before")
+        return
+    if _truncated(cursor, node):
+        work.losses[node_id] = "may have been truncated"
+        reason = "none of its files survives, as after TRUNCATE or a major compaction"
+        work.replace(owned, f"{node.address}: {reason}")
+        return
+
+    doubt = node.backups and _backups_doubt(cursor, node, node.backups)
+    if node.backups and not doubt:
+        work.ways[node_id] = "backups"
+        work.changed[node_id] = tuple(delta.file for delta in node.backups.deltas)
+    else:
+        work.ways[node_id] = "difference"
+        if doubt:
+            work.reasons.append(f"{node.address}: snapshots are compared, because {doubt}")
+        vanished = _vanished(cursor, node)
+        recovered = [file for file in vanished if file.id in node.recoverable]
+        work.changed[node_id] = (*_appeared(cursor, node), *recovered)
+        work.replace(
+            _common([file.span for file in vanished if file.id not in node.recoverable], owned),
+            f"{node.address}: files have vanished, and no earlier snapshot holds their keys",
+        )
+    if sign := _unseen_loss(cursor, node, work.ways[node_id], listing):
+        work.losses[node_id] = sign
+        reason = f"{node.address} {sign}, and may have lost what a reload read from it"
+        work.replace(cursor.reloaded, reason)
+
+
+def _appeared(cursor: Cursor, node: NodeListing) -> list[DataFile]:
+    known = _ids(cursor.files)
+    return [file for file in node.files if file.id not in known]
+
+
+def _vanished(cursor: Cursor, node: NodeListing) -> list[DataFile]:
+    """A purged tombstone or a restore changes rows by taking files away."""
+    live = _ids(node.files)
+    return [file for file in cursor.files if file.id not in live]
+
+
+def _truncated(cursor: Cursor, node: NodeListing) -> bool:
+    return bool(cursor.files) and _ids(cursor.files).isdisjoint(_ids(node.files))
+
+
+def _backups_doubt(cursor: Cursor, node: NodeListing, backups: BackupListing) -> str | None:
+    if cursor.backups is None:
+        return "the last sync did not follow its backups"
+    if restart := _restart(cursor, node):
+        return f"it {restart}, and files found at start-up never reach backups/"
+    return backups.doubt or _lapse(cursor, node, backups)
+
+
+def _restart(cursor: Cursor, node: NodeListing) -> str | None:
+    if cursor.started is None or node.started is None:
+        return "may have restarted (the source does not tell)"
+    return "has restarted" if cursor.started != node.started else None
+
+
+def _lapse(cursor: Cursor, node: NodeListing, backups: BackupListing) -> str | None:
+    """An alarm for backups that were off, or that another tool cleared. Not a proof."""
+    backed_up = {delta.file.id for delta in backups.deltas}
+    live = _ids(node.files)
+    nothing_compacted = (_ids(cursor.files) | backed_up) <= live
+    stray = nothing_compacted and not _ids(_appeared(cursor, node)) <= backed_up
+    held = sorted([(_LOG_START, cursor.flushed_to), *(i for d in backups.deltas for i in d.log)])
+    if stray or not all(_covers(held, interval) for interval in node.log):
+        return (
+            "it holds writes that are in no backup file. "
+            "Keep incremental_backups on, and let only ringsync clear backups/"
+        )
+    return None
+
+
+def _covers(ordered: Iterable[LogInterval], interval: LogInterval) -> bool:
+    reached, end = interval
+    for start, stop in ordered:
+        if start <= reached:
+            reached = max(reached, stop)
+    return reached >= end
+
+
+def _unseen_loss(cursor: Cursor, node: NodeListing, way: Way, listing: Listing) -> str | None:
+    """A sign that data may have come and gone since the cursor, leaving no file to tell of it."""
+    if restart := _restart(cursor, node):
+        return restart
+    if not cursor.files:
+        return "had no files, so TRUNCATE would not show"
+    if way != "backups" and listing.as_of - cursor.as_of >= listing.gc_grace:
+        return "was last read more than gc_grace_seconds ago"
+    return None
+
+
+def _distrust_the_absent(work: _Work, old: State, listing: Listing) -> None:
+    """A row that was seen only through a node that is now down can be undone without a trace.
+
+    Its peers may have got it after their cursors, and lost it again to a restore or a purge. Or
+    they had lost it by the last sync, and the absent node only just after its own snapshot.
+    """
+    absent = [
+        tokens
+        for node_id in old.contributors - set(listing.nodes)
+        for tokens in listing.owned.get(node_id, ())
+    ]
+    if not absent:
+        return
+    for node_id, node in listing.nodes.items():
+        sign = work.losses.get(node_id)
+        if sign is None and not old.cursors[node_id].steady:
+            sign = "was new, restarted or emptied at the last sync"
+        if sign:
+            reason = f"{node.address} {sign}, and a node that shares its tokens is down"
+            work.replace(subtract(_common(absent, listing.owned[node_id]), work.replaced), reason)
+
+
+def _advance(
+    old: State | None,
+    listing: Listing,
+    replaced: tuple[TokenRange, ...],
+    steady: Collection[str] = (),
+) -> State:
+    """Every node that answered moves on. One that is down keeps its cursor."""
+    before = old.cursors if old else {}
+    cursors = {node_id: before[node_id] for node_id in listing.owned if node_id in before}
+    for node_id, node in listing.nodes.items():
+        reached = before[node_id].flushed_to if node_id in before else _LOG_START
+        cursors[node_id] = Cursor(
+            snapshot=listing.snapshot,
+            as_of=listing.as_of,
+            files=node.files,
+            started=node.started,
+            flushed_to=max([reached, *(end for _, end in node.log)]),
+            backups=node.backups and _consumed(node, node.backups),
+            steady=node_id in steady,
+        )
+    still_in_rows = {
+        node_id
+        for node_id in (old.contributors - set(listing.nodes) if old else ())
+        if subtract(listing.owned.get(node_id, ()), replaced)
+    }
+    return State(
+        shape=listing.shape,
+        partitioner=listing.partitioner,
+        consistency=listing.consistency,
+        owned=listing.owned,
+        snapshot=listing.snapshot,
+        as_of=listing.as_of if old is None or replaced == _RING else max(old.as_of, listing.as_of),
+        cursors=cursors,
+        contributors=frozenset(listing.nodes) | still_in_rows,
+    )
+
+
+def _consumed(node: NodeListing, backups: BackupListing) -> frozenset[str]:
+    """A file that was flushed just after the snapshot must be dirty again next time."""
+    live = _ids(node.files)
+    return backups.consumed | {
+        delta.identity for delta in backups.deltas if delta.listed_before or delta.file.id in live
+    }
+
+
+def _ids(files: Iterable[DataFile]) -> set[str]:
+    return {file.id for file in files}
+
+
+def _common(a: Iterable[TokenRange], b: Iterable[TokenRange]) -> list[TokenRange]:
+    return subtract(a, subtract(_RING, b))

@@ -1,0 +1,210 @@
+"""Each run's own directory of staged files, on a local disk or in object storage."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from urllib.parse import urlsplit
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from bulk_io.errors import TransientError, UsageError
+from pipelines.config import Config
+
+_FILE_BYTES = 200 * 2**20
+"""Snowflake loads files of 100 to 250 MB best."""
+_ROW_GROUP_BYTES = 32 * 2**20
+
+
+class StagingError(TransientError):
+    """The staging location could not be read or written."""
+
+
+@dataclass(frozen=True)
+class Written:
+    name: str
+    rows: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The staging location, or a directory right under it. Picklable."""
+
+    root: str
+    name: str = ""
+
+    def location(self, name: str = "") -> str:
+        """A path, or a URI that keeps the root's options."""
+        uri = "://" in self.root
+        base, mark, options = self.root.partition("?") if uri else (self.root, "", "")
+        return "/".join(filter(None, [base.rstrip("/"), self.name, name])) + mark + options
+
+    def create(self) -> None:
+        """Nothing else makes the directory, so a run whose directory was cleared stops writing."""
+        with _opened(self.root) as (files, root):
+            if isinstance(files, fs.LocalFileSystem):
+                Path(root).mkdir(mode=0o700, parents=True, exist_ok=True)
+                Path(root, self.name).mkdir(mode=0o700, exist_ok=True)
+
+    def names(self) -> list[str]:
+        return sorted(self.sizes())
+
+    def sizes(self) -> dict[str, int | None]:
+        """By name. None for a directory."""
+        with self._opened() as (files, path):
+            entries = files.get_file_info(fs.FileSelector(path, allow_not_found=True))
+        return {entry.base_name: entry.size for entry in entries}
+
+    def read(self, name: str) -> bytes | None:
+        with (
+            self._opened() as (files, path),
+            suppress(FileNotFoundError),
+            files.open_input_stream(f"{path}/{name}") as stream,
+        ):
+            return bytes(stream.read())
+        return None
+
+    def age(self, name: str) -> timedelta:
+        with self._opened() as (files, path):
+            written = files.get_file_info(f"{path}/{name}").mtime
+        return timedelta(seconds=time.time() - written.timestamp()) if written else timedelta()
+
+    def write(self, name: str, content: bytes) -> None:
+        """All of it or none."""
+        with self._opened() as (files, path):
+            local = isinstance(files, fs.LocalFileSystem)
+            draft = f"{path}/{name}.{uuid4().hex}.tmp" if local else f"{path}/{name}"
+            try:
+                with files.open_output_stream(draft) as stream:
+                    stream.write(content)
+                if local:
+                    files.move(draft, f"{path}/{name}")
+            except BaseException:
+                if local:
+                    Path(draft).unlink(missing_ok=True)
+                raise
+
+    def write_parquet(self, kind: str, batches: Iterable[pa.RecordBatch]) -> list[Written]:
+        """Under names of their own, so that a task which runs twice harms nothing."""
+        written = []
+        groups = _row_groups(batches)
+        for first in groups:
+            name, rows = f"{kind}-{uuid4().hex}.parquet", 0
+            with self._opened() as (files, path), files.open_output_stream(f"{path}/{name}") as out:
+                with pq.ParquetWriter(out, first.schema, compression="snappy") as writer:
+                    for group in chain([first], groups):
+                        writer.write_table(group)
+                        rows += group.num_rows
+                        if out.tell() >= _FILE_BYTES:
+                            break
+                written.append(Written(name, rows, out.tell()))
+        return written
+
+    def read_parquet(self, name: str) -> Iterator[pa.RecordBatch]:
+        with self._opened() as (files, path), files.open_input_file(f"{path}/{name}") as stream:
+            yield from pq.ParquetFile(stream).iter_batches()
+
+    def delete(self, name: str) -> None:
+        with self._opened() as (files, path), suppress(FileNotFoundError):
+            files.delete_file(f"{path}/{name}")
+
+    def remove(self) -> None:
+        with self._opened() as (files, path), suppress(FileNotFoundError):
+            files.delete_dir(path)
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[fs.FileSystem, str]]:
+        with _opened(self.root) as (files, root):
+            yield files, f"{root}/{self.name}" if self.name else root
+
+
+@dataclass(frozen=True)
+class RunDirectory(Folder):
+    """Its name tells what it is for, even if its run died before writing anything."""
+
+    ledger_version: int = 0
+    run_id: str = ""
+
+    @classmethod
+    def of(cls, config: Config, table: str, ledger_version: int, run_id: str) -> RunDirectory:
+        name = f"{table_prefix(config, table)}.v{ledger_version}.{run_id}"
+        return cls(config.staging, name, ledger_version, run_id)
+
+    @classmethod
+    def all(cls, config: Config, table: str) -> list[RunDirectory]:
+        pattern = re.compile(rf"{re.escape(table_prefix(config, table))}\.v(\d+)\.([\w-]+)")
+        matches = map(pattern.fullmatch, Folder(config.staging).names())
+        return [cls(config.staging, m[0], int(m[1]), m[2]) for m in matches if m]
+
+
+def table_prefix(config: Config, table: str) -> str:
+    """Several configurations can share a location: each ledger has its own prefix."""
+    warehouse = config.warehouse
+    place = (
+        f"{warehouse.snowflake.account}/{warehouse.snowflake.database}".lower()
+        if warehouse.snowflake
+        else os.path.realpath(warehouse.duckdb or "")
+    )
+    ledger = (place, config.table(table).into, table)
+    return f"{table}-{hashlib.sha256(repr(ledger).encode()).hexdigest()[:8]}"
+
+
+@contextmanager
+def _opened(root: str) -> Iterator[tuple[fs.FileSystem, str]]:
+    try:
+        yield _file_system(root)
+    except OSError as error:
+        raise StagingError(
+            f"Cannot use the staging location {_shown(root)}: {error}\n"
+            "Check that it has room, and that this process and every Spark executor may write "
+            "there, or set `staging` to a place where they may."
+        ) from error
+
+
+@lru_cache(maxsize=8)
+def _file_system(root: str) -> tuple[fs.FileSystem, str]:
+    if "://" not in root:
+        return fs.LocalFileSystem(), root
+    try:
+        files, path = fs.FileSystem.from_uri(root)
+    except pa.ArrowException:
+        raise UsageError(
+            f"`staging` is {_shown(root)}, which is not a URI that pyarrow can open. "
+            "Use a path, or a URI such as s3://bucket/staging."
+        ) from None
+    return files, path.rstrip("/")
+
+
+def _shown(root: str) -> str:
+    """A URI may hold credentials."""
+    if "://" not in root:
+        return root
+    parts = urlsplit(root)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        if batch.num_rows:
+            held.append(batch)
+            size += batch.nbytes
+        if size >= _ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
