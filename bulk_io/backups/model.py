@@ -23,15 +23,12 @@ class BackupFile:
 @dataclass(frozen=True)
 class NodeBackups:
     files: tuple[BackupFile, ...] = ()
-    """Consumed or not. They are this node's even where `doubt` is set."""
+    """Those not consumed yet. They are this node's even where `doubt` is set."""
     doubt: str | None = None
     """Why files from before the snapshot may be missing. None if they are known to be whole."""
-    remnants: tuple[str, ...] = ()
-    """Identities of half-linked SSTables from before the snapshot.
+    settled: frozenset[str] = frozenset()
+    """Identities that leave nothing to read: consumed files that are still there, and remnants.
 
-    Each raises a doubt until it is consumed, which a sync by snapshot difference may do.
+    A remnant is an SSTable that lacks components, as a crash leaves it. It raises a doubt until
+    it is consumed, which a sync by snapshot difference may do.
     """
-
-    @property
-    def whole(self) -> bool:
-        return self.doubt is None

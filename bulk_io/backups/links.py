@@ -1,0 +1,145 @@
+"""The hard links that Cassandra leaves in a table's `backups/` directory."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from bulk_io.backups.found import identity_of
+from bulk_io.sources.files import local_file
+from bulk_io.sources.model import SSTable
+
+DATA = "Data.db"
+STATISTICS = "Statistics.db"
+_TOC = "TOC.txt"
+_ESSENTIAL = frozenset(
+    {DATA, STATISTICS, "CompressionInfo.db", "Index.db", "Partitions.db", "Rows.db"}
+)
+_OWN = _ESSENTIAL | {_TOC, "Summary.db", "Filter.db", "CRC.db", "Digest.crc32"}
+"""An SSTable's own components. Any other belongs to an index, which Cassandra can rebuild."""
+_COMPONENT_FILE = re.compile(r"([a-z]{2}-[0-9a-z_]+-(?:big|bti))-(.+)")
+_SETTLE_SECONDS = 1.0
+_STRAY_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class LinkSet:
+    """The components of one SSTable that are linked so far."""
+
+    directory: Path
+    name: str
+    sizes: Mapping[str, int]
+    """By component."""
+    listed: frozenset[str] | None
+    """The own components that TOC.txt names. Streamed SSTables may never get that file."""
+    written_at: float
+    """When Data.db was written. Other components can change later."""
+
+    @property
+    def identity(self) -> str:
+        """A remnant's changes with its components, so it is new again if it is ever completed."""
+        shape = self.sizes[DATA] if self.readable else sorted(self.sizes)
+        return identity_of(self.name, str(self.directory), self.written_at, shape)
+
+    @property
+    def readable(self) -> bool:
+        index = {"Partitions.db", "Rows.db"} if self.name.endswith("-bti") else {"Index.db"}
+        if self.listed is not None:
+            chunks = self.listed & {"CompressionInfo.db"}
+        else:  # Only an uncompressed SSTable has CRC.db.
+            chunks = frozenset({"CRC.db" if "CRC.db" in self.sizes else "CompressionInfo.db"})
+        return {DATA, STATISTICS, *index, *chunks} <= self.sizes.keys()
+
+    @property
+    def complete(self) -> bool:
+        """Nothing more is to come."""
+        return self.readable and self.listed is not None and self.listed <= self.sizes.keys()
+
+    @property
+    def is_remnant(self) -> bool:
+        """It stands for rows that cannot be read from here."""
+        return not self.readable and not _ESSENTIAL.isdisjoint(self.sizes)
+
+    def path(self, component: str) -> Path:
+        return self.directory / f"{self.name}-{component}"
+
+    def sstable(self) -> SSTable:
+        return SSTable(
+            self.name,
+            {part: local_file(self.path(part), size) for part, size in self.sizes.items()},
+        )
+
+    def unlink(self) -> None:
+        """If cut short, what stays is plainly a remnant, and can be told by its Data.db."""
+        for component in sorted(self.sizes, key=lambda part: (part != STATISTICS, part == DATA)):
+            self.path(component).unlink(missing_ok=True)
+
+
+def scan(directory: Path) -> list[LinkSet]:
+    """One look at a directory of SSTables, in which links may come and go meanwhile."""
+    sizes: dict[str, dict[str, int]] = defaultdict(dict)
+    written_at: dict[str, float] = {}
+    for path in children(directory):
+        if match := _COMPONENT_FILE.fullmatch(path.name):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                sizes[match[1]][match[2]] = status.st_size
+                if match[2] == DATA or match[1] not in written_at:
+                    written_at[match[1]] = status.st_mtime
+    return [
+        LinkSet(directory, name, parts, _listed(directory / f"{name}-{_TOC}"), written_at[name])
+        for name, parts in sizes.items()
+    ]
+
+
+def settled(directory: Path) -> list[LinkSet]:
+    """The SSTables that Cassandra is not in the midst of linking.
+
+    It links one component at a time, in no set order, so a set that is not plainly complete counts
+    only once it has stopped growing.
+    """
+    first = scan(directory)
+    if all(links.complete for links in first):
+        return first
+    quiet_for = time.time() - directory.stat().st_mtime
+    if quiet_for >= _SETTLE_SECONDS:
+        return first
+    time.sleep(_SETTLE_SECONDS)
+    return [links for links in scan(directory) if links.complete or links in first]
+
+
+def remove_useless_links(directory: Path, sets: Collection[LinkSet]) -> None:
+    """Frees what holds none of the table's rows: files of indexes, and links that came late."""
+    long_ago = time.time() - _STRAY_SECONDS
+    for links in sets:
+        # They may be the first links of an imported SSTable, whose other times are old.
+        if _ESSENTIAL.isdisjoint(links.sizes) and all(
+            links.path(part).stat().st_ctime < long_ago for part in links.sizes
+        ):
+            links.unlink()
+    for index in children(directory):
+        if index.name.startswith(".") and index.is_dir():
+            for links in scan(index):
+                links.unlink()
+
+
+def children(directory: Path) -> list[Path]:
+    """Sorted. Unlike a glob, it raises where it may not read, which must not pass for empty."""
+    try:
+        return sorted(directory.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _listed(toc: Path) -> frozenset[str] | None:
+    try:
+        # An index build rewrites the file in place, so it may be empty for a moment.
+        names = _OWN.intersection(toc.read_text(errors="replace").split())
+    except FileNotFoundError:
+        return None
+    return names if DATA in names else None

@@ -1,0 +1,272 @@
+"""The shipped layout, on a local disk or in object storage.
+
+ringsync-backups.json                           the format version
+KEYSPACE/TABLE-ID/HOST/sstables/ENTRY/...       one SSTable's components, then receipt.json
+KEYSPACE/TABLE-ID/HOST/markers/SNAPSHOT.json    everything up to that snapshot is here
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from pyarrow import fs
+from pydantic import BaseModel, ValidationError
+
+from bulk_io.backups.data_directory import TableKey
+from bulk_io.backups.found import Found, identity_of
+from bulk_io.backups.links import LinkSet
+from bulk_io.errors import CorruptFileError, SourceUnavailableError, UnsupportedError
+from bulk_io.sources.files import Location
+from bulk_io.sources.model import SSTable
+
+FORMAT = 1
+FORMAT_FILE = "ringsync-backups.json"
+_RECEIPT = "receipt.json"
+_BLOCK_BYTES = 8 << 20
+
+Document = TypeVar("Document", bound=BaseModel)
+
+
+class _Format(BaseModel):
+    format: int
+
+
+class Receipt(BaseModel):
+    """Written once every component of an SSTable has been copied and read back."""
+
+    name: str
+    sizes: dict[str, int]
+    sha256: dict[str, str]
+
+
+class Marker(BaseModel):
+    """Written once all that was in `backups/` after a snapshot has been shipped."""
+
+    snapshot_sizes: dict[str, int]
+    """Of each Data.db in the snapshot: the proof of which node this is, and that the shipper sees
+    all of its data directories."""
+    remnants: dict[str, str]
+    """The paths of half-linked SSTables left on the node, by identity."""
+
+
+class Store:
+    def __init__(self, location: str) -> None:
+        self._root = Location(location)
+        self._files, self._path = self._root.filesystem, self._root.path
+        self._is_local = self._root.is_local
+        self.name = str(self._root)
+        self.directory = Path(self._path) if self._is_local else None
+
+    def exists(self) -> bool:
+        """Whether a shipper has started here. Refuses a format that this release cannot read."""
+        with self._reaching():
+            found = self._read(f"{self._path}/{FORMAT_FILE}", _Format)
+        if found and found.format > FORMAT:
+            raise UnsupportedError(
+                f"The backups in {self.name} are in format {found.format}, and this ringsync knows "
+                f"format {FORMAT}. Upgrade ringsync here."
+            )
+        return found is not None
+
+    def create(self) -> None:
+        if not self.exists():
+            with self._reaching():
+                self._write(f"{self._path}/{FORMAT_FILE}", _Format(format=FORMAT))
+
+    def tables(self, keyspace: str) -> list[TableKey]:
+        found = (TableKey.parse(keyspace, name) for name in self._names(keyspace))
+        return [table for table in found if table]
+
+    def hosts(self, table: TableKey) -> list[str]:
+        return self._names(table.path)
+
+    def sstables(self, table: TableKey, host: str) -> list[Found]:
+        return [
+            Found(
+                identity=identity_of(_sstable_name(entry), self._relative(entry)),
+                location=f"{self.name}/{self._relative(entry)}",
+                created_at=files[_RECEIPT].mtime_ns / 1e9,
+                open=partial(self._open, entry, files),
+                remove=partial(self._remove, entry, files),
+            )
+            for entry, files in self._entries(table, host).items()
+            if _RECEIPT in files
+        ]
+
+    def holds(self, table: TableKey, host: str, links: LinkSet) -> bool:
+        """Whether these very bytes are part of a finished copy."""
+        entries = [e for e in self._entries(table, host) if _sstable_name(e) == links.name]
+        if not entries:
+            return False
+        digests = {part: _sha256(links.path(part)) for part in links.sizes}
+        with self._reaching():
+            receipts = [self._read(f"{entry}/{_RECEIPT}", Receipt) for entry in entries]
+        return any(receipt and digests.items() <= receipt.sha256.items() for receipt in receipts)
+
+    def marker(self, table: TableKey, host: str, snapshot: str) -> Marker | None:
+        with self._reaching():
+            return self._read(self._marker_path(table, host, snapshot), Marker)
+
+    def marked_snapshots(self, table: TableKey, host: str) -> set[str]:
+        names = self._names(f"{table.path}/{host}/markers")
+        return {name.removesuffix(".json") for name in names if name.endswith(".json")}
+
+    def mark(self, table: TableKey, host: str, snapshot: str, marker: Marker) -> None:
+        with self._reaching():
+            self._write(self._marker_path(table, host, snapshot), marker)
+
+    def unmark(self, table: TableKey, host: str, snapshot: str) -> None:
+        with self._reaching(), suppress(FileNotFoundError):
+            self._files.delete_file(self._marker_path(table, host, snapshot))
+
+    def put(self, table: TableKey, host: str, links: LinkSet) -> None:
+        """Returns only when the copy is durable and has been read back unchanged."""
+        # A new entry each time: names are reused, and a file imported twice is two changes.
+        entry = f"{self._path}/{table.path}/{host}/sstables/{links.name}.{secrets.token_hex(8)}"
+        sizes, digests = {}, {}
+        with self._reaching():
+            for part in links.sizes:
+                sizes[part], digests[part] = self._copy(
+                    links.path(part), f"{entry}/{links.name}-{part}"
+                )
+            receipt = Receipt(name=links.name, sizes=sizes, sha256=digests)
+            self._write(f"{entry}/{_RECEIPT}", receipt)
+
+    def sweep(self, table: TableKey, host: str) -> None:
+        """Removes copies that were cut short. Only the host's own shipper may call it."""
+        for entry, files in self._entries(table, host).items():
+            if _RECEIPT not in files:
+                self._remove(entry, files)
+
+    def _open(self, entry: str, present: Mapping[str, fs.FileInfo]) -> SSTable | None:
+        with self._reaching():
+            receipt = self._read(f"{entry}/{_RECEIPT}", Receipt)
+        if receipt is None:
+            return None
+        components = {}
+        for part, size in receipt.sizes.items():
+            name = f"{receipt.name}-{part}"
+            if name not in present or present[name].size != size:
+                return None
+            components[part] = self._root.file(f"{self._relative(entry)}/{name}", size)
+        return SSTable(receipt.name, components)
+
+    def _remove(self, entry: str, names: Iterable[str]) -> None:
+        """The receipt goes last, so that the next purge finds an entry that was half removed."""
+        with self._reaching():
+            for name in sorted(names, key=lambda name: name == _RECEIPT):
+                with suppress(FileNotFoundError):
+                    self._files.delete_file(f"{entry}/{name}")
+            with suppress(FileNotFoundError):
+                self._files.delete_dir(entry)
+
+    def _entries(self, table: TableKey, host: str) -> dict[str, dict[str, fs.FileInfo]]:
+        """Files by name, for each entry's path."""
+        entries: dict[str, dict[str, fs.FileInfo]] = defaultdict(dict)
+        for info in self._list(f"{table.path}/{host}/sstables", recursive=True):
+            if info.is_file:
+                entries[info.path.rpartition("/")[0]][info.base_name] = info
+        return entries
+
+    def _relative(self, path: str) -> str:
+        return path.removeprefix(f"{self._path}/")
+
+    def _names(self, relative: str) -> list[str]:
+        return sorted(info.base_name for info in self._list(relative, recursive=False))
+
+    def _list(self, relative: str, *, recursive: bool) -> list[fs.FileInfo]:
+        selector = fs.FileSelector(
+            f"{self._path}/{relative}", allow_not_found=True, recursive=recursive
+        )
+        with self._reaching():
+            return list(self._files.get_file_info(selector))
+
+    def _marker_path(self, table: TableKey, host: str, snapshot: str) -> str:
+        return f"{self._path}/{table.path}/{host}/markers/{snapshot}.json"
+
+    def _copy(self, source: Path, target: str) -> tuple[int, str]:
+        sent, stored, size = hashlib.sha256(), hashlib.sha256(), 0
+        self._make_parent(target)
+        with (
+            source.open("rb") as reader,
+            self._files.open_output_stream(target, compression=None) as writer,
+        ):
+            while block := reader.read(_BLOCK_BYTES):
+                sent.update(block)
+                size += writer.write(block)
+        self._make_durable(target)
+        with self._files.open_input_stream(target, compression=None) as copy:
+            while block := copy.read(_BLOCK_BYTES):
+                stored.update(block)
+        if stored.digest() != sent.digest():
+            raise CorruptFileError(
+                f"The copy of {source} in {self.name} differs from it. The link stays on the node "
+                "and will be shipped again; if this repeats, check the store."
+            )
+        return size, sent.hexdigest()
+
+    def _read(self, path: str, model: type[Document]) -> Document | None:
+        try:
+            with self._files.open_input_stream(path, compression=None) as stream:
+                return model.model_validate_json(stream.read())
+        except FileNotFoundError:
+            return None
+        except ValidationError as error:
+            raise CorruptFileError(
+                f"{self.name}/{self._relative(path)} is damaged. Restore it, or ship to a new "
+                "location."
+            ) from error
+
+    def _write(self, path: str, document: BaseModel) -> None:
+        """All or nothing: an object store gives that by itself, and a disk by a rename."""
+        draft = f"{path}.{secrets.token_hex(4)}.tmp" if self._is_local else path
+        self._make_parent(path)
+        with self._files.open_output_stream(draft, compression=None) as stream:
+            stream.write(document.model_dump_json().encode())
+        if self._is_local:
+            self._make_durable(draft)
+            self._files.move(draft, path)
+            self._make_durable(path)
+
+    def _make_parent(self, path: str) -> None:
+        if self._is_local:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+
+    def _make_durable(self, path: str) -> None:
+        """A link is about to be removed, so its copy must outlast a power cut."""
+        if not self._is_local:
+            return
+        for item in (Path(path), *Path(path).parents):
+            if item.is_relative_to(self._path):
+                descriptor = os.open(item, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SourceUnavailableError(
+                f"Cannot use the backups in {self.name}: {str(error).rstrip('.')}. Check the "
+                "location, its credentials and its permissions."
+            ) from error
+
+
+def _sstable_name(entry: str) -> str:
+    return entry.rpartition("/")[2].partition(".")[0]
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
