@@ -11,7 +11,18 @@ from typing import Annotated
 import typer
 
 from bulk_io.errors import RingsyncError
-from pipelines.cli import doctor, init, inspect, read, sandbox, ship_backups, status, sync, verify
+from pipelines.cli import (
+    dbt_sources,
+    doctor,
+    init,
+    inspect,
+    read,
+    sandbox,
+    ship_backups,
+    status,
+    sync,
+    verify,
+)
 
 app = typer.Typer(
     name="ringsync",
@@ -53,6 +64,7 @@ app.command("verify")(verify.verify)
 app.command("read")(read.read)
 app.command("inspect")(inspect.inspect)
 app.command("ship-backups")(ship_backups.ship_backups)
+app.command("dbt-sources")(dbt_sources.dbt_sources)
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -57,15 +57,12 @@ class Migration:
         if self._defers:
             removed = own_columns([("_removed", pa.bool_())], layout.dialect)
             tables[relations.pending] = layout.table_columns + removed
-        has_pending = self._defers and session.describe(relations.pending) is not None
         present = session.describe(main)
         alterations = self._alterations(main, present) if reloads and present else []
         if present is None:
             # Every source's rows went with the table.
             self._ledgers.demand_reload(of_every_source=True)
             session.create_schema(self._name.schema)
-            if has_pending:
-                session.execute(f"DROP TABLE IF EXISTS {session.name(relations.pending)}")
         elif alterations:
             self._check_masks(main, present, alterations)
             self._ledgers.demand_reload()
@@ -74,7 +71,7 @@ class Migration:
         for table, columns in tables.items():
             self._alter(table, alterations)
             self._ensure(table, columns)
-        if alterations or (has_pending and present is None):
+        if alterations:
             # Again, as a newer run may have committed while this one stalled before its DDL.
             self._ledgers.demand_reload()
         names = list(session.describe(main) or {})
@@ -132,7 +129,10 @@ class Migration:
 
     def _switch_apply(self) -> None:
         session, relations = self._session, self._relations
-        base = session.describe(relations.base)
+        pending, base = session.describe(relations.pending), session.describe(relations.base)
+        if pending and not base:
+            # Someone dropped the base, and what stood on it means nothing now.
+            self._drop_view_and_pending()
         if self._defers == (base is not None):
             return
         public = session.describe(relations.public)
@@ -147,11 +147,15 @@ class Migration:
             if public is not None:
                 session.move(relations.public, relations.base)
             return
-        if session.describe(relations.pending) is not None:
+        if pending:
             self._fold_alone(list(base))
+        self._drop_view_and_pending()
+        session.move(relations.base, relations.public)
+
+    def _drop_view_and_pending(self) -> None:
+        session, relations = self._session, self._relations
         session.execute(f"DROP VIEW IF EXISTS {session.name(relations.public)}")
         session.execute(f"DROP TABLE IF EXISTS {session.name(relations.pending)}")
-        session.move(relations.base, relations.public)
 
     def _fold_alone(self, columns: list[str]) -> None:
         session = self._session

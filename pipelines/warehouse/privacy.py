@@ -108,7 +108,7 @@ def mend_changelog(session: Session, layout: Layout, before: Mapping[str, Any] |
         where = about(hashed)
         # The id goes too: it is a digest of the value, which could be found by guessing.
         session.execute(
-            f"UPDATE {table} AS t SET {value} = NULL, element = NULL, "
+            f"UPDATE {table} AS t SET {value} = NULL, element = NULL, _group = NULL, "
             f"event_id = {dialect.random_text} WHERE {where.sql}",
             where.parameters,
         )

@@ -13,10 +13,12 @@ from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import snowflake.connector
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from snowflake.connector import errors
+from snowflake.connector.constants import FIELD_ID_TO_NAME
 from snowflake.connector.cursor import SnowflakeCursor
 
 from bulk_io.errors import UsageError
@@ -28,7 +30,7 @@ from pipelines.warehouse.far_dates import check_far_dates
 from pipelines.warehouse.layout import StoredColumn, own_columns
 from pipelines.warehouse.model import StagedFile, TargetName
 from pipelines.warehouse.names import OWN_SCHEMA, Relation
-from pipelines.warehouse.session import Parameters, Session, local_path
+from pipelines.warehouse.session import Parameters, Session, local_path, ordered
 from pipelines.warehouse.snowflake_sql import account_object, literal
 from pipelines.warehouse.sql_warehouse import SqlWarehouse
 
@@ -164,21 +166,40 @@ class _SnowflakeSession(Session):
         with self._run(sql, parameters) as cursor:
             return [tuple(row) for row in cursor.fetchall()]
 
-    def stream(self, sql: str, parameters: Parameters = ()) -> Iterator[pa.RecordBatch]:
-        with self._run(sql, parameters) as cursor:
-            chunks: list[Any] = [c for c in cursor.get_result_batches() or [] if c.rowcount]
-            if not chunks:
-                names = [column.name for column in cursor.description]
-                yield pa.record_batch([pa.nulls(0)] * len(names), names)
-            for chunk in chunks:
-                # Nanoseconds, the connector's default, reach only from 1677 to 2262.
-                table = chunk.to_arrow(self._connection, force_microsecond_precision=True)
-                # Each chunk comes with the narrowest integers that its own values fit.
-                widened = [
-                    field.with_type(pa.int64()) if pa.types.is_integer(field.type) else field
-                    for field in table.schema
-                ]
-                yield from table.cast(pa.schema(widened)).to_batches()
+    def stream(
+        self, sql: str, parameters: Parameters = (), order_by: str = ""
+    ) -> Iterator[pa.RecordBatch]:
+        with self._run(ordered(sql, order_by), parameters) as cursor:
+            names = [column.name for column in cursor.description]
+            times = [FIELD_ID_TO_NAME[column.type_code] == "TIME" for column in cursor.description]
+            if not any(times):
+                yield from self._batches(cursor)
+                return
+            result = f"TABLE(RESULT_SCAN({literal(cursor.sfqid or '')}))"
+        # The connector cuts a TIME to microseconds, so those columns are fetched again as text.
+        listed = ", ".join(
+            f"TO_VARCHAR({name}, 'HH24:MI:SS.FF9') AS {name}" if is_time else name
+            for name, is_time in zip(map(quote, names), times, strict=True)
+        )
+        with self._run(ordered(f"SELECT {listed} FROM {result}", order_by)) as cursor:
+            for batch in self._batches(cursor):
+                pairs = zip(batch.columns, times, strict=True)
+                yield pa.record_batch([_times(c) if is_time else c for c, is_time in pairs], names)
+
+    def _batches(self, cursor: SnowflakeCursor) -> Iterator[pa.RecordBatch]:
+        chunks: list[Any] = [c for c in cursor.get_result_batches() or [] if c.rowcount]
+        if not chunks:
+            names = [column.name for column in cursor.description]
+            yield pa.record_batch([pa.nulls(0)] * len(names), names)
+        for chunk in chunks:
+            # Nanoseconds, the connector's default, reach only from 1677 to 2262.
+            table = chunk.to_arrow(self._connection, force_microsecond_precision=True)
+            # Each chunk comes with the narrowest integers that its own values fit.
+            widened = [
+                field.with_type(pa.int64()) if pa.types.is_integer(field.type) else field
+                for field in table.schema
+            ]
+            yield from table.cast(pa.schema(widened)).to_batches()
 
     def name(self, relation: Relation) -> str:
         parts = (relation.schema, relation.table)
@@ -285,6 +306,11 @@ class _SnowflakeSession(Session):
         with _translated(self._failure), self._connection.cursor() as cursor:
             cursor.execute(sql, list(parameters) or None)
             yield cursor
+
+
+def _times(texts: pa.Array) -> pa.Array:
+    instants = pc.binary_join_element_wise("1970-01-01", texts.cast(pa.string()), " ")
+    return instants.cast(pa.timestamp("ns")).cast(pa.time64("ns"))
 
 
 def _from_parquet(column: StoredColumn) -> str:

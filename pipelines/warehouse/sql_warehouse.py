@@ -83,8 +83,7 @@ class SqlWarehouse(ABC):
                     parameters += where.parameters
             if selects:
                 yield from session.stream(
-                    f"SELECT {KEYS} FROM ({' UNION ALL '.join(selects)}) AS e ORDER BY {KEYS}",
-                    parameters,
+                    f"SELECT {KEYS} FROM ({' UNION ALL '.join(selects)}) AS e", parameters, KEYS
                 )
 
         stored = pa.schema(zip(KEY_COLUMNS, schema.types, strict=False))
@@ -143,8 +142,8 @@ class SqlWarehouse(ABC):
 
         def select(session: Session) -> Iterator[pa.RecordBatch]:
             table = session.name(Relations.of(target.name).public)
-            sql = f"SELECT {listed} FROM {table} AS t WHERE {where.sql} ORDER BY {KEYS}"
-            return session.stream(sql, where.parameters)
+            sql = f"SELECT {listed} FROM {table} AS t WHERE {where.sql}"
+            return session.stream(sql, where.parameters, KEYS)
 
         return self._keyed(target, tokens, select, schema)
 

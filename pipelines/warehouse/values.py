@@ -23,6 +23,7 @@ Mask = NDArray[np.bool_]
 _DAYS = (2 - 2**31, 2**31 - 2)
 _MILLISECONDS = (-9_223_372_022_400_000, 9_223_372_036_854_775)
 _NANOSECONDS = (0, 86_400 * 10**9 - 1)
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _STRING_OR_NEGATIVE_ZERO = re.compile(r'("(?:[^"\\]|\\.)*")|-0\.0(?![0-9eE])')
 
 
@@ -150,11 +151,13 @@ def _numbers(texts: pa.Array, staged: pa.DataType) -> pa.Array:
     exact = Context(prec=19 if integer else staged.precision, traps=[Inexact, InvalidOperation])
 
     def parse(text: str) -> Decimal | int | None:
+        if not _NUMBER.fullmatch(text):
+            return None
         try:
             number = exact.quantize(Decimal(text), Decimal(1).scaleb(-scale))
         except DecimalException:
             return None
-        if number.is_nan() or (integer and not -(2**63) <= number < 2**63):
+        if integer and not -(2**63) <= number < 2**63:
             return None
         return int(number) if integer else number
 

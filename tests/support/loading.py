@@ -1,7 +1,8 @@
 """Feeds a warehouse the change sets that a sync would, from rows written in the test.
 
 A warehouse treats keys as opaque bytes, so these stand in for Cassandra's: the token is the first
-key column, an int, and the second key column, if any, is an int too.
+key column, an int, and the second key column, if any, is an int too. Where the first is hashed, the
+token is the partitioner's own.
 """
 
 import uuid
@@ -11,7 +12,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bulk_io.read.keys import WHOLE_PARTITION, key_slices_schema, token_value
+from bulk_io.read.keys import WHOLE_PARTITION, key_slices_schema, token_of, token_value
 from bulk_io.ring.model import Partitioner, TokenRange
 from bulk_io.schema.arrow import arrow_type
 from bulk_io.schema.catalog import parse_schema
@@ -30,6 +31,13 @@ from pipelines.warehouse.names import Relations
 NOW = 1_800_000_000
 KEY = b"a key for the tests alone"
 ORDERS = "CREATE TABLE shop.orders (p int, c int, v text, PRIMARY KEY (p, c));"
+# Enough rows that a few changes stay pending under `apply: deferred`.
+BALLAST = [(1000 + p, 0, "ballast") for p in range(400)]
+FEW = "p < 1000"
+
+
+def table(columns):
+    return f"CREATE TABLE shop.orders (p int, c int, {columns}, PRIMARY KEY (p, c));"
 
 
 def clustering_key(c):
@@ -97,19 +105,17 @@ class Loader:
         ]
         schema = key_slices_schema(self.target.partitioner)
         named = [dict(zip(schema.names, one, strict=True)) for one in slices]
+        logged = pa.RecordBatch.from_pylist(list(events), event_schema(self.target.partitioner))
+        seal = self.warehouse.preparation(self.target).seal
         return ChangeSet(
             version=self.ledger().version,
             state=state or {},
             record=SyncRecord(uuid.uuid4().hex, "incremental", datetime.now(UTC), {"why": "test"}),
             as_of=as_of,
             rows=[self.stage(self.prepared(rows))],
-            dirty=[self.stage(pa.RecordBatch.from_pylist(named, schema))],
+            dirty=[self.stage(seal(pa.RecordBatch.from_pylist(named, schema)))],
             replaced=replaced,
-            events=[
-                self.stage(
-                    pa.RecordBatch.from_pylist(list(events), event_schema(self.target.partitioner))
-                )
-            ],
+            events=[self.stage(seal(logged))],
         )
 
     def sync(self, rows=(), dirty=(), **options):
@@ -146,6 +152,12 @@ class Loader:
             for sql in statements:
                 session.execute(sql.format(table=session.name(table), **names))
 
+    def everything_stored(self):
+        """Every value of every table that the target has, as one text."""
+        with self.warehouse.session("test") as session:
+            tables = filter(session.describe, vars(Relations.of(self.target.name)).values())
+            return repr([session.fetch(f"SELECT * FROM {session.name(t)}") for t in tables])
+
     def holds_exactly(self, rows):
         """Compares as `ringsync verify` does. The repr tells -0.0 from 0.0, and equates NaNs."""
         preparation = self.warehouse.preparation(self.target)
@@ -154,9 +166,15 @@ class Loader:
         )
         [stored] = stored.combine_chunks().to_batches()
         expected = preparation.comparable(self.prepared(rows))
-        assert _plain(preparation.comparable(stored)) == _plain(expected)
+        expected = expected.sort_by([("_token", "ascending"), ("_clustering_key", "ascending")])
+        for (name, found), wanted in zip(
+            _plain(preparation.comparable(stored)).items(), _plain(expected).values(), strict=True
+        ):
+            assert found == wanted, f"{name} holds {found}, not {wanted}"
 
     def _token(self, p):
+        if self.target.source.partition_key[0].name in self.target.columns.hash:
+            p = token_of(self.target.partitioner, b"%d" % p)
         return token_value(self.target.partitioner, p)
 
 

@@ -3,6 +3,7 @@
 fakesnow accepts much that Snowflake does not, so every statement passes `Wire.check` first.
 """
 
+import asyncio
 import gzip
 import json
 import logging
@@ -25,6 +26,7 @@ os.environ.update(
 
 REAL_ACCOUNT_KEYS = ("account", "user", "private_key_file", "database", "warehouse", "role")
 DDL = re.compile(r"\s*(CREATE|ALTER|DROP|GRANT|PUT|COPY)\b", re.IGNORECASE)
+LOCKING = re.compile(r"(?:UPDATE|MERGE INTO|DELETE FROM) (\S+)")
 
 
 class Refusal(Exception):
@@ -42,6 +44,9 @@ class Wire:
     logins: list = field(default_factory=list)
     faults: list = field(default_factory=list)
     open_transactions: set = field(default_factory=set)
+    locks: dict = field(default_factory=dict)
+    """Table to the session whose transaction has changed it."""
+    blocked: threading.Event = field(default_factory=threading.Event)
     policies: dict = field(default_factory=dict)
     """Column name to masking policy, as DESCRIBE shows them."""
     protection: str = ""
@@ -58,6 +63,18 @@ class Wire:
         elif session in self.open_transactions and DDL.match(sql):
             self.faults.append(f"DDL in a transaction, which Snowflake would commit: {sql}")
 
+    async def lock(self, session, sql):
+        """Snowflake makes a second writer of a table wait, where fakesnow would fail it."""
+        if match := LOCKING.match(sql):
+            while self.locks.get(match[1], session) != session:
+                self.blocked.set()
+                await asyncio.sleep(0.02)
+            if session in self.open_transactions:
+                self.locks[match[1]] = session
+
+    def unlock(self, session):
+        self.locks = {table: holder for table, holder in self.locks.items() if holder != session}
+
     def reset(self):
         self.__init__()
 
@@ -65,9 +82,11 @@ class Wire:
 def _mend_fakesnow(patch, wire):
     """Where fakesnow falls short of Snowflake's documentation."""
     import fakesnow.server as server
-    from fakesnow import cursor, rowtype, transforms
+    from fakesnow import cursor, info_schema, rowtype, transforms
     from sqlglot import exp
 
+    # Its record of VARCHAR lengths pastes column names into SQL.
+    patch.setattr(info_schema, "insert_text_lengths_sql", lambda *_: "SELECT 1")
     fakesnow_types = transforms.timestamp_ntz
 
     def types(node):
@@ -106,6 +125,11 @@ def _mend_fakesnow(patch, wire):
         command = re.sub(r" COPY GRANTS| WITH MASKING POLICY [\w.]+", "", command)
         # It drops the quotes from $1:"name".
         command = re.sub(r'\$1:(?=")', "", command)
+        command = re.sub(r"TO_VARCHAR\((\S+), 'HH24:MI:SS.FF9'\)", r"CAST(\1 AS VARCHAR)", command)
+        # It ignores what is selected from RESULT_SCAN.
+        if scan := re.search(r"TABLE\(RESULT_SCAN\('(.*)'\)\)", command):
+            self._duck_conn.register("SCANNED", self._conn.results_cache[scan[1]][0])
+            command = command.replace(scan[0], "temp.main.scanned")
         if command.startswith("SELECT GET_DDL("):
             command = f"SELECT 'create or replace view v {wire.protection} as select 1'"
         if move := re.fullmatch(r"ALTER TABLE (\S+) RENAME TO (\S+)", command):
@@ -141,12 +165,15 @@ def _application(wire):
         return await server.login_request(request)
 
     async def query(request):
-        sql = (await sent(request))["sqlText"]
+        sql, session = (await sent(request))["sqlText"], request.headers["Authorization"]
         try:
             if wire.before:
                 await run_in_threadpool(wire.before, sql)
-            wire.check(request.headers["Authorization"], sql)
+            wire.check(session, sql)
+            await wire.lock(session, sql)
             response = await server.query_request(request)
+            if sql in ("COMMIT", "ROLLBACK"):
+                wire.unlock(session)
             if response.status_code == 500:
                 # The connector would retry it without end.
                 raise Refusal(json.loads(response.body)["message"])
@@ -162,6 +189,7 @@ def _application(wire):
         response = await server.session(request)
         if request.query_params.get("delete"):
             connection.close()
+            wire.unlock(request.headers["Authorization"])
         return response
 
     own = {

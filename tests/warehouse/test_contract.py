@@ -10,11 +10,7 @@ from bulk_io.errors import UsageError
 from bulk_io.ring.model import Partitioner, TokenRange
 from pipelines.warehouse.errors import FenceLostError, NewerLedgerError, WarehouseError
 from pipelines.warehouse.model import WHOLE_TABLE, Applied, Ledger, TargetName
-from tests.support.loading import NOW, ORDERS, clustering_key, event
-
-# Enough rows that a few changes stay pending under `apply: deferred`.
-BALLAST = [(1000 + p, 0, "ballast") for p in range(400)]
-FEW = "p < 1000"
+from tests.support.loading import BALLAST, FEW, NOW, ORDERS, clustering_key, event
 
 
 def test_slices_replace_their_rows_and_no_others(loader):

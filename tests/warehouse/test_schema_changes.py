@@ -1,0 +1,95 @@
+"""The source's schema, or the settings, change under a table that is already loaded."""
+
+import pytest
+
+from bulk_io.errors import SchemaError
+from pipelines.warehouse.errors import WarehouseError
+from pipelines.warehouse.model import Applied, TargetName
+from tests.support.loading import BALLAST, FEW, table
+
+
+def with_place(fields, columns="v frozen<place>"):
+    return f"CREATE TYPE shop.place ({fields});" + table(columns)
+
+
+def test_columns_added_dropped_retyped_and_renamed(loader):
+    orders = loader()
+    orders.load([(1, 0, "a"), (2, 0, "b"), *BALLAST])
+
+    orders.alter(table("v text, w int"))
+    assert orders.reload_reason() is None
+    assert orders.sync([{"p": 1, "c": 0, "v": "a", "w": 7}]) == Applied(2, updated=1)
+    assert orders.select("p, w", FEW) == [(1, 7), (2, None)]
+
+    orders.alter("CREATE TABLE shop.orders (p int, n int, v blob, PRIMARY KEY (p, n));")
+    with pytest.raises(WarehouseError, match="needs a full load, as the primary key's columns"):
+        orders.sync()
+    orders.load([{"p": 1, "n": 0}, {"p": 2, "n": 0, "v": b"new"}])
+
+    assert orders.columns() == ["p", "n", "v"]
+    orders.holds_exactly([{"p": 1, "n": 0}, {"p": 2, "n": 0, "v": b"new"}])
+    assert orders.reload_reason() is None
+
+
+@pytest.mark.parametrize("mode", ["mirror", "retain"])
+def test_a_field_is_added_to_a_user_type(plain_loader, warehouse, mode):
+    orders = plain_loader(with_place("city text"), mode=mode)
+    orders.load([(1, 0, {"city": "Oslo"}), (2, 0, {"city": "Gone"})])
+    orders.alter(with_place("city text, zip int"))
+    assert "the column v" in orders.reload_reason()
+
+    orders.load([(1, 0, {"city": "Oslo", "zip": 150})])
+
+    paths = {"DuckDB": "v.city, v.zip", "Snowflake": "v:city::text, v:zip::int"}
+    retained = [("Gone", None)] * (mode == "retain")
+    assert orders.select(paths[warehouse.dialect.name]) == [*retained, ("Oslo", 150)]
+
+
+def test_retained_rows_keep_the_values_of_columns_that_change(loader):
+    orders = loader(table("v text, w int"), mode="retain")
+    orders.load([{"p": p, "c": 0, "v": "text", "w": 5} for p in (1, 2)])
+    orders.alter("CREATE TABLE shop.orders (p int, n int, v int, PRIMARY KEY (p, n));")
+
+    orders.load([{"p": 1, "n": 0, "v": 9}])
+
+    expected = [(1, 0, 9, None, None), (2, 0, None, "text", 5)]
+    assert orders.select("p, n, v, v__until_1, w") == expected
+
+
+def test_apply_can_be_switched_both_ways_without_a_reload(plain_loader):
+    orders = plain_loader()
+    orders.load([(1, 0, "a"), (2, 0, "b"), *BALLAST])
+    orders.set(apply="deferred")
+    assert orders.reload_reason() is None
+    orders.sync([(3, 0, "c")], [(1,)])
+    assert orders.select("p", table="pending") == [(None,), (3,)]
+    orders.set(apply="in_place")
+    orders.sync([(4, 0, "d")])
+    assert orders.select("p", FEW) == [(2,), (3,), (4,)]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    ["DROP TABLE {table}", "ALTER TABLE {table} DROP COLUMN v", "DROP TABLE {ledger}"],
+)
+def test_what_a_user_drops_is_loaded_again(duckdb_loader, apply, damage):
+    orders = duckdb_loader(apply=apply)
+    orders.load([(1, 0, "a"), *BALLAST])
+    orders.sync([(2, 0, "pending")])
+    orders.execute(damage, "DROP TABLE _ringsync.history")
+    assert orders.reload_reason()
+    orders.load([(1, 0, "a")])
+    assert orders.select() == [(1, 0, "a")]
+    assert orders.reload_reason() is None
+
+
+def test_tenants_that_disagree_on_a_type_are_refused(duckdb_loader):
+    def tenant(source, kind):
+        cql = table(f"v {kind}").replace("shop.orders", source)
+        return duckdb_loader(cql, source, name=TargetName(source, "shop.everyone", "tenant"))
+
+    first = tenant("a.orders", "text")
+    first.load([(1, 0, "a")])
+    with pytest.raises(SchemaError, match=r"b\.orders: its column v needs the type INTEGER"):
+        tenant("b.orders", "int").load([(1, 0, 5)])
+    assert first.select() == [(1, 0, "a")]

@@ -1,0 +1,66 @@
+"""The hook that changes a table's batches."""
+
+import pickle
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from bulk_io.errors import UsageError
+from pipelines.warehouse.model import Applied
+from tests.support.loading import NOW, table
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "transform.py"
+
+
+def transform(tmp_path, body):
+    file = tmp_path / "hook.py"
+    file.write_text(f"import pyarrow as pa\ndef hook(batch):\n    {body}\n")
+    return f"{file}:hook"
+
+
+def test_the_example_adds_a_column_and_leaves_rows_out(plain_loader):
+    def order(p, status, **more):
+        return {"p": p, "c": 0, "status": status, "placed_at": 86_400_000 * p, **more}
+
+    cql = table("status text, placed_at timestamp")
+    orders = plain_loader(cql, transform=f"{EXAMPLE}:tidy_orders")
+    orders.load([order(1, "paid"), order(2, None), order(3, "test", expires=NOW + 1)])
+    assert orders.select("p, placed_on") == [(1, date(1970, 1, 2)), (2, date(1970, 1, 3))]
+
+    # Once its status has expired, the row that was left out belongs in the table.
+    [due] = orders.warehouse.expired_slices(orders.target, NOW + 1)
+    assert due["_token"].to_pylist() == [3]
+    applied = orders.sync([order(1, "test"), order(3, None)], [(1, 0), (3, 0)], as_of=NOW + 1)
+
+    assert applied == Applied(2, inserted=1, deleted=1)
+    assert orders.select("p") == [(2,), (3,)]
+    assert list(orders.warehouse.expired_slices(orders.target, NOW + 1)) == []
+
+
+def test_rows_keep_their_keys_when_reordered_and_an_edit_reloads(duckdb_loader, tmp_path):
+    orders = duckdb_loader(transform=transform(tmp_path, "return batch[::-1]"))
+    preparation = pickle.loads(pickle.dumps(orders.warehouse.preparation(orders.target)))
+    assert preparation.rows(orders.batch([(1, 0, "a"), (2, 0, "b")]))["p"].to_pylist() == [2, 1]
+    orders.load([(1, 0, "a"), (2, 0, "b")])
+    assert orders.select("p, _token") == [(1, 1), (2, 2)]
+    transform(tmp_path, "return batch")
+    assert orders.reload_reason() == "the transform changed"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("return 1 / 0", "raised ZeroDivisionError"),
+        ("batch", "returned NoneType"),
+        ("return batch.drop_columns(['_row'])", "must keep the column _row"),
+        ("return pa.concat_batches([batch, batch])", "it cannot add rows"),
+        ("return batch.append_column('n', pa.array([1] * len(batch)))", "n: the Arrow type null"),
+        ("return batch.select(['_row', 'v' if len(batch) else 'p'])", "but for an empty batch"),
+        ("return (", r"cannot be loaded \(SyntaxError"),
+    ],
+)
+def test_a_faulty_transform_is_explained(duckdb_loader, tmp_path, body, message):
+    orders = duckdb_loader(transform=transform(tmp_path, body))
+    with pytest.raises(UsageError, match=rf"shop\.orders.*{message}"):
+        orders.load([(1, 0, "a")])
