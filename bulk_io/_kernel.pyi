@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from bulk_io.schema.table import Column
 from bulk_io.schema.types import CqlType
+from bulk_io.write.components import Content, FileSettings
 
 PAGE_SIZE: int
 
@@ -113,6 +114,48 @@ class Index:
         self, row_index: int, table: Table, layout: Layout
     ) -> list[tuple[int, int | None, bytes | None]]:
         """Each block's offset, open range deletion and, in the big format, first key."""
+
+class Sorter:
+    """Encodes rows and holds them. `ends` cut the ring, and each range has its destinations."""
+
+    def __init__(
+        self,
+        table: Table,
+        layout: Layout,
+        mode: str,
+        ends: Sequence[tuple[int, bytes]],
+        destinations: Sequence[Sequence[int]],
+    ) -> None: ...
+    def add(
+        self,
+        columns: Sequence[tuple[pa.Array, int | None]],
+        times: tuple[pa.Array, pa.Array],
+        first: int,
+        limit: int,
+    ) -> int:
+        """Takes rows until it holds `limit` bytes, and gives the first row left.
+
+        Each column comes with its longest allowed value; `times` are write times and TTLs.
+        The last argument of a Refused is the row's number.
+        """
+    def sort(self) -> Run: ...
+    def rows_by_range(self) -> list[int]: ...
+
+class Run:
+    def next_block(self) -> bytes | None: ...
+
+class MergedRuns:
+    def __init__(self, runs: Sequence[Iterator[bytes]]) -> None: ...
+    def destination(self) -> int | None:
+        """Of the next row."""
+
+class SSTableWriter:
+    def __init__(
+        self, table: Table, layout: Layout, destination: int, settings: FileSettings
+    ) -> None: ...
+    def next_piece(self, runs: MergedRuns) -> tuple[bytes, bytes] | None:
+        """The next bytes of Data.db and of Index.db."""
+    def finish(self) -> Content: ...
 
 def first_partition_key(data: _Data) -> bytes: ...
 def first_clustering_key(table: Table, layout: Layout, data: _Data) -> bytes: ...

@@ -39,3 +39,7 @@ class NotEnoughReplicasError(TransientError):
 
 class ValueRefusedError(RingsyncError):
     """A value cannot be carried exactly. Names the table, the column and the row."""
+
+
+class PartialWriteError(TransientError):
+    """A bulk write failed after imports had begun. Says which token ranges were imported."""

@@ -138,8 +138,7 @@ class Catalog:
             column = [identifier(target.children[-1])] if target else []
             default = re.sub(r"\W", "", "_".join([table.name.table, *column, "idx"]))
             index = identifier(name.children[-1]) if name else default
-            if index not in table.indexes:
-                table.indexes.append(index)
+            table.indexes.setdefault(index, column[0] if column else "")
 
     def _alter_table(self, if_exists: Syntax, name: Syntax, change: Syntax) -> None:
         self._alter(self._tables, if_exists, name, change)
@@ -167,7 +166,7 @@ class Catalog:
         elif kind.upper() == "INDEX":
             for table in self._tables.values():
                 if dropped.keyspace in ("", table.name.keyspace):
-                    table.indexes = [index for index in table.indexes if index != dropped.table]
+                    table.indexes.pop(dropped.table, None)
         else:
             among = self._types if kind.upper() == "TYPE" else self._tables
             if found := _find(among, dropped):

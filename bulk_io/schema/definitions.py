@@ -35,7 +35,8 @@ class Definition:
     descending: dict[str, bool] = field(default_factory=dict)
     dropped: dict[str, int] = field(default_factory=dict)
     options: dict[str, str | dict[str, str]] = field(default_factory=dict)
-    indexes: list[str] = field(default_factory=list)
+    indexes: dict[str, str] = field(default_factory=dict)
+    """Each index's column, by the name of the index."""
     id: UUID | None = None
     compact: bool = False
     base: TableName | None = None

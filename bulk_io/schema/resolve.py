@@ -61,6 +61,7 @@ def resolve_table(table: Definition, keyspace: str, find_type: FindType) -> Tabl
         id=table.id,
         compact=table.compact,
         indexes=tuple(sorted(table.indexes)),
+        indexed_columns=frozenset(table.indexes.values()),
         options=dict(table.options),
     )
 

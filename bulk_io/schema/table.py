@@ -40,6 +40,7 @@ class TableSchema:
     strict_liveness: bool = False
     """A view whose key holds a non-key column of its base table."""
     indexes: tuple[str, ...] = ()
+    indexed_columns: frozenset[str] = field(default=frozenset(), compare=False)
     options: dict[str, str | dict[str, str]] = field(default_factory=dict, compare=False)
     """The WITH clause, such as `default_time_to_live`, with values as text."""
 

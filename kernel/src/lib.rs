@@ -10,6 +10,7 @@ mod sstable;
 mod table;
 mod token;
 mod value;
+mod write;
 
 use pyo3::prelude::*;
 

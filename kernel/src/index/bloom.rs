@@ -6,9 +6,8 @@ use crate::token::murmur3;
 
 const HEADER: u64 = 8;
 
-/// The bits that stand for a key in a filter of this many.
-pub fn bits(key: &[u8], hashes: i64, capacity: i64) -> impl Iterator<Item = u64> {
-    let (step, first) = murmur3(key);
+/// The bits that stand for a key, given its `murmur3`, in a filter of this many.
+pub fn bits((step, first): (i64, i64), hashes: i64, capacity: i64) -> impl Iterator<Item = u64> {
     (0..hashes).map(move |n| (first.wrapping_add(step.wrapping_mul(n)) % capacity).unsigned_abs())
 }
 
@@ -21,7 +20,7 @@ pub fn may_hold(filter: &mut Pages, in_words: bool, keys: &[&[u8]]) -> Result<Ve
     }
     let mut probes = Vec::with_capacity(keys.len() * hashes as usize);
     for (index, key) in keys.iter().enumerate() {
-        probes.extend(bits(key, hashes.into(), bytes * 8).map(|bit| (bit, index)));
+        probes.extend(bits(murmur3(key), hashes.into(), bytes * 8).map(|bit| (bit, index)));
     }
     // In file order, each page is fetched once.
     probes.sort_unstable();

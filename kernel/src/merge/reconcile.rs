@@ -332,14 +332,14 @@ impl CellSink for Contest<'_> {
 
 /// The greater cell wins; then the greater value. These are the rules of Cassandra 4.0 and later.
 #[inline]
-fn cell_order(life: Life) -> impl Ord {
+pub fn cell_order(life: Life) -> impl Ord {
     let ends = life.ends_at != NEVER;
     let ttl = Reverse(life.ttl);
     (life.timestamp, ends, life.is_tombstone(), life.ends_at, ttl)
 }
 
 #[inline]
-fn liveness_order(life: Life) -> impl Ord {
+pub fn liveness_order(life: Life) -> impl Ord {
     let (marked, expiring) = (life.ttl == EXPIRED_MARK, life.ttl != 0);
     let ttl = Reverse(life.ttl);
     (life.timestamp, marked, expiring, life.ends_at, ttl)

@@ -5,6 +5,7 @@ pub mod errors;
 mod index;
 mod read;
 mod values;
+mod write;
 
 use arrow_array::{Array, ArrayRef, BinaryArray, cast::AsArray, make_array};
 use arrow_data::ArrayData;
@@ -34,6 +35,10 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<read::PyChanges>()?;
     module.add_class::<read::PyEvents>()?;
     module.add_class::<index::PyIndex>()?;
+    module.add_class::<write::PySorter>()?;
+    module.add_class::<write::PyRun>()?;
+    module.add_class::<write::PyMergedRuns>()?;
+    module.add_class::<write::PySSTableWriter>()?;
     module.add_function(wrap_pyfunction!(read::first_partition_key, module)?)?;
     module.add_function(wrap_pyfunction!(read::first_clustering_key, module)?)?;
     module.add_function(wrap_pyfunction!(index::may_hold, module)?)?;

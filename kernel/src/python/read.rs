@@ -30,19 +30,23 @@ pub struct Data {
     runs: Py<PyIterator>,
 }
 
+pub fn codec(compressor: &str) -> PyResult<Codec> {
+    Ok(match compressor {
+        "" => Codec::Plain,
+        "NoopCompressor" => Codec::Noop,
+        "LZ4Compressor" => Codec::Lz4,
+        "SnappyCompressor" => Codec::Snappy,
+        "DeflateCompressor" => Codec::Deflate,
+        "ZstdCompressor" => Codec::Zstd,
+        other => return Err(unknown("compressor", other)),
+    })
+}
+
 impl Data {
     fn open(self) -> PyResult<(Window, Vec<Span>)> {
-        let (codec, chunk_length, raw_from, data_length) = self.chunking;
+        let (compressor, chunk_length, raw_from, data_length) = self.chunking;
         let chunking = Chunking {
-            codec: match codec.as_str() {
-                "" => Codec::Plain,
-                "NoopCompressor" => Codec::Noop,
-                "LZ4Compressor" => Codec::Lz4,
-                "SnappyCompressor" => Codec::Snappy,
-                "DeflateCompressor" => Codec::Deflate,
-                "ZstdCompressor" => Codec::Zstd,
-                other => return Err(unknown("compressor", other)),
-            },
+            codec: codec(&compressor)?,
             chunk_length,
             raw_from,
             data_length,

@@ -1,0 +1,159 @@
+"""Fitting the input's columns to a table, and what every row of one write has in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from bulk_io import _kernel
+from bulk_io.coerce import coerce
+from bulk_io.columns import find_column
+from bulk_io.errors import UnsupportedError, UsageError
+from bulk_io.read.layout import kernel_table
+from bulk_io.read.statistics import HEADER_EPOCH
+from bulk_io.ring.model import Partitioner
+from bulk_io.schema.table import Column, TableSchema
+from bulk_io.schema.types import CqlType, Native, is_multi_cell
+from bulk_io.write.options import WriteOptions, microseconds, seconds
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Picklable. Tasks that share it write the same bytes for the same rows."""
+
+    table: TableSchema
+    """With only the columns that are written, in the order in which rows store them."""
+    partitioner: Partitioner
+    inputs: Mapping[str, str]
+    """By a column's name in the table, its name in the input."""
+    mode: str
+    timestamp: int | str
+    ttl: int | str
+    """Both are a constant, or the name of an input column."""
+    now: int
+    """The second from which TTLs count."""
+
+    @property
+    def minimums(self) -> tuple[int, int, int]:
+        """Rows store their times as differences from these, which wrap if they must."""
+        # A collection is cleared one microsecond before it is written.
+        timestamp = self.timestamp - 1 if isinstance(self.timestamp, int) else HEADER_EPOCH * 10**6
+        return timestamp, self.now, self.ttl if isinstance(self.ttl, int) else 0
+
+    def for_kernel(self) -> tuple[_kernel.Table, _kernel.Layout]:
+        def stored(columns: tuple[Column, ...]) -> list[tuple[CqlType, int | None, int | None]]:
+            return [(column.type, slot, None) for slot, column in enumerate(columns)]
+
+        table = self.table
+        clustering = [column.type for column in table.clustering]
+        layout = _kernel.Layout(
+            self.minimums, False, clustering, stored(table.static), stored(table.regular)
+        )
+        return kernel_table(table, self.partitioner), layout
+
+
+def fit_input(
+    table: TableSchema,
+    partitioner: Partitioner,
+    given: pa.Schema,
+    options: WriteOptions,
+    started_at: int,
+) -> Shape:
+    """Refuses all that can be refused without seeing a row. `started_at` is in microseconds."""
+    _check_table(table)
+    now = started_at // 10**6
+    timestamp = started_at if options.timestamp is None else options.timestamp
+    ttl = int(str(table.options.get("default_time_to_live", 0)))
+    chosen_ttl = 0 if options.delete_partitions else ttl if options.ttl is None else options.ttl
+    times = (
+        _time_column(given, timestamp, "timestamp")
+        if isinstance(timestamp, str)
+        else microseconds(timestamp),
+        _time_column(given, chosen_ttl, "ttl")
+        if isinstance(chosen_ttl, str)
+        else seconds(chosen_ttl, now),
+    )
+    inputs = _match_columns(table, given, {time for time in times if isinstance(time, str)})
+
+    def written(columns: tuple[Column, ...]) -> tuple[Column, ...]:
+        present = (column for column in columns if column.name in inputs)
+        return tuple(sorted(present, key=lambda c: (is_multi_cell(c.type), c.name.encode())))
+
+    cut = replace(table, static=written(table.static), regular=written(table.regular))
+    _check_keys(cut, inputs, options.delete_partitions)
+    mode = "delete" if options.delete_partitions else options.nulls
+    return Shape(cut, partitioner, inputs, mode, *times, now)
+
+
+def _check_table(table: TableSchema) -> None:
+    if table.is_view:
+        reason = "it is a materialized view, which Cassandra derives. Write its base table over CQL"
+    elif any(column.type == Native("counter") for column in table.columns):
+        reason = (
+            "it has counters. A counter is a sum of shards that each replica keeps for itself, so "
+            "a file cannot set it. Update it over CQL"
+        )
+    elif table.compact:
+        reason = "it has COMPACT STORAGE. Run ALTER TABLE ... DROP COMPACT STORAGE first"
+    else:
+        return
+    raise UnsupportedError(f"{table.qualified_name} cannot be bulk-written: {reason}.")
+
+
+def _time_column(given: pa.Schema, name: str, option: str) -> str:
+    found = [name] if name in given.names else [n for n in given.names if n.lower() == name.lower()]
+    if len(found) != 1 or given.names.count(found[0]) != 1:
+        raise UsageError(
+            f"`{option}` is {name!r}, which is neither a whole number nor one column of the "
+            f"input. Its columns are {', '.join(given.names)}."
+        )
+    kind = given.field(found[0]).type
+    own_kind, wanted = {
+        "timestamp": (pa.types.is_timestamp, "microseconds or timestamps"),
+        "ttl": (pa.types.is_duration, "seconds or durations"),
+    }[option]
+    tests = (own_kind, pa.types.is_integer, pa.types.is_decimal, pa.types.is_floating)
+    if not (pa.types.is_null(kind) or any(test(kind) for test in tests)):
+        raise UsageError(f"The `{option}` column {found[0]} holds {kind}. It must hold {wanted}.")
+    return found[0]
+
+
+def _match_columns(table: TableSchema, given: pa.Schema, time_columns: set[str]) -> dict[str, str]:
+    inputs: dict[str, str] = {}
+    for field in given:
+        try:
+            column = find_column(table, field.name)
+        except UsageError:
+            if field.name in time_columns:
+                continue
+            raise
+        where = f"{table.qualified_name}, column {column.name}"
+        if column.name in inputs:
+            raise UsageError(
+                f"{where}: the input has it twice, as {inputs[column.name]} and {field.name}. "
+                "Keep one."
+            )
+        try:
+            coerce(pa.nulls(0, field.type), column.type)
+        except TypeError as error:
+            raise UsageError(f"{where}: {error}. Cast it before writing.") from None
+        inputs[column.name] = field.name
+    return inputs
+
+
+def _check_keys(cut: TableSchema, inputs: Mapping[str, str], deletes: bool) -> None:
+    key = [column.name for column in cut.partition_key]
+    if deletes and (others := [name for name in inputs if name not in key]):
+        raise UsageError(
+            f"{cut.qualified_name}: a partition delete removes every row of the partition, yet "
+            f"the input also has {', '.join(others)}. Select only {', '.join(key)}."
+        )
+    only_statics = cut.static and not any(c.name in inputs for c in cut.clustering + cut.regular)
+    needed = cut.partition_key if deletes or only_statics else cut.primary_key
+    if missing := [column.name for column in needed if column.name not in inputs]:
+        raise UsageError(
+            f"{cut.qualified_name}: the input lacks the key column {', '.join(missing)}. "
+            f"It has: {', '.join(inputs.values()) or 'no columns'}."
+        )
