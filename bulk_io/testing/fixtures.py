@@ -13,6 +13,7 @@ from cassandra.cluster import Session
 from bulk_io.testing.cql import connect, temporary_keyspace
 from bulk_io.testing.java import MissingToolError
 from bulk_io.testing.process import wait_until
+from bulk_io.testing.proxy import Proxy, sidecar_proxy
 from bulk_io.testing.sandbox import Sandbox
 from bulk_io.testing.settings import MIXED_FORMAT_NODES
 
@@ -108,6 +109,13 @@ def keyspace(make_keyspace: Callable[[int], str]) -> str:
 def keyspace_rf1(make_keyspace: Callable[[int], str]) -> str:
     """The name of a new keyspace with one replica of each row."""
     return make_keyspace(1)
+
+
+@pytest.fixture
+def proxy(sandbox: Sandbox) -> Iterator[Proxy]:
+    """Reach the stand-ins through `proxy.urls`, and make them fail with `proxy.inject`."""
+    with sidecar_proxy(sandbox) as running:
+        yield running
 
 
 def _uses(item: pytest.Item, fixture: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Self
 
 import yaml
 
+from bulk_io.testing.certificates import Authority
 from bulk_io.testing.control import LOGGING_OPTION, Control, MBean
 from bulk_io.testing.java import SandboxError, cassandra_jars, java_command
 from bulk_io.testing.process import Daemon
@@ -20,6 +21,7 @@ from bulk_io.testing.settings import (
     STORAGE_PORT,
     NodeSpec,
     cassandra_yaml,
+    client_encryption,
     system_properties,
 )
 
@@ -66,6 +68,11 @@ class SandboxNode:
     def data_directories(self) -> list[Path]:
         names = ["data", *(f"data{n}" for n in range(2, self.spec.data_directories + 1))]
         return [self.directory / name for name in names]
+
+    @property
+    def authority(self) -> Authority:
+        """Signs the certificate of its CQL port, and those of the clients that it trusts."""
+        return Authority(self.sandbox_directory / "tls")
 
     @property
     def staging_directory(self) -> Path:
@@ -141,7 +148,12 @@ class SandboxNode:
         config, rack = self.directory / "cassandra.yaml", self.directory / "rackdc.properties"
         seeds = [spec.address for spec in cluster if not spec.joins_later]
         data_directories = [str(path) for path in self.data_directories]
-        config.write_text(yaml.safe_dump(cassandra_yaml(self.spec, seeds, data_directories)))
+        settings = cassandra_yaml(self.spec, seeds, data_directories)
+        if self.spec.cql_tls != "off":
+            identity = self.authority.issue(self.directory.name, [self.address])
+            options = client_encryption(self.spec, identity.pem, self.authority.ca)
+            settings["client_encryption_options"] = options
+        config.write_text(yaml.safe_dump(settings))
         rack.write_text(f"dc={self.spec.datacenter}\nrack=rack1\n")
         properties = {
             "cassandra.config": config.as_uri(),

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 STORAGE_PORT = 7000
@@ -21,6 +22,8 @@ class NodeSpec:
     sstable_format: SSTableFormat = "nb"
     datacenter: str = DEFAULT_DATACENTER
     data_directories: int = 1
+    cql_tls: Literal["off", "optional", "mutual"] = "off"
+    """Whether the CQL port also speaks TLS, and then demands a certificate. Plain CQL stays."""
     joins_later: bool = False
     """Bootstraps into a running ring, instead of being one of its seeds."""
     settings: Mapping[str, object] = field(default_factory=dict)
@@ -90,8 +93,8 @@ _TEST_SETTINGS = {
 }
 
 MIXED_FORMAT_NODES = (
-    NodeSpec(1, "nb", settings=_TEST_SETTINGS),
-    NodeSpec(2, "oa", settings=_TEST_SETTINGS),
+    NodeSpec(1, "nb", cql_tls="optional", settings=_TEST_SETTINGS),
+    NodeSpec(2, "oa", cql_tls="mutual", settings=_TEST_SETTINGS),
     NodeSpec(3, "da", data_directories=2, settings=_TEST_SETTINGS),
 )
 """The test cluster: one history at RF 3 is written in all three formats."""
@@ -125,6 +128,19 @@ def cassandra_yaml(
         **_PATIENT_NODE,
         **_FORMATS[spec.sstable_format],
         **spec.settings,
+    }
+
+
+def client_encryption(spec: NodeSpec, key_and_certificate: Path, ca: Path) -> dict[str, object]:
+    return {
+        "enabled": True,
+        "optional": True,
+        "require_client_auth": spec.cql_tls == "mutual",
+        "ssl_context_factory": {
+            "class_name": "org.apache.cassandra.security.PEMBasedSslContextFactory"
+        },
+        "keystore": str(key_and_certificate),
+        "truststore": str(ca),
     }
 
 

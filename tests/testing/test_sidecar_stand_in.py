@@ -80,13 +80,15 @@ def test_upload_and_import(http, space, sandbox, cql):
     _, files = new_snapshot(http, space)
     upload_id = str(uuid.uuid4())
     upload = f"/uploads/{upload_id}/keyspaces/{space}/tables/copy"
-    assert http.put(f"{upload}/import").status_code == 404
+    too_early = f"{upload}/import?copyData=true"
+    assert http.put(too_early).status_code == 404
     for name in (name for name in files if name.startswith("nb-")):
         content = (sandbox.node(1).table_directories(space, "t")[0] / name).read_bytes()
         for seed, status in ((1, 455), (0, 200)):
             digest = {"cassandra-content-xxhash32": f"{xxhash.xxh32(content, seed).intdigest():x}"}
             answer = http.put(f"{upload}/components/{name}", content=content, headers=digest)
             assert answer.status_code == status
+    assert http.put(too_early).status_code == 404  # a failure is remembered
     while (answer := http.put(f"{upload}/import")).status_code == 202:
         time.sleep(0.05)
     assert answer.json()["success"]

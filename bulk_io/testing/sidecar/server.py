@@ -72,7 +72,9 @@ def serve(node: SandboxNode, routes: Routes) -> None:
 
 def _check_instance(node: SandboxNode, instance_id: str | None, host_header: str) -> None:
     if instance_id is not None:
-        if instance_id != str(node.number):
+        if not instance_id.isdecimal():
+            raise HttpError(400, "InstanceId query parameter must be a valid integer")
+        if int(instance_id) != node.number:
             raise HttpError(404, f"Instance id '{instance_id}' not found")
         return
     host = host_header.partition(":")[0]
@@ -80,39 +82,42 @@ def _check_instance(node: SandboxNode, instance_id: str | None, host_header: str
         raise HttpError(421, f"Instance with host address '{host}' not found")
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Exchanger(BaseHTTPRequestHandler):
+    """Keep-alive HTTP with streamed request bodies and the Sidecar's JSON errors."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
-    def route(self, body: Iterator[bytes]) -> Reply | Path:
+    def exchange(self, blocks: Iterator[bytes]) -> None:
         raise NotImplementedError
 
     def do_GET(self) -> None:
-        body = self._read_body()
         try:
-            answer = self.route(body)
-        except HttpError as error:
-            answer = self._error(error.code, str(error))
-        except NodeUnreachableError as error:
-            answer = self._error(503, f"Cassandra is unavailable: {error}")
-        except Exception as error:
-            traceback.print_exc()
-            answer = self._error(500, str(error))
-        try:
-            for _ in body:  # an unread body would be taken for the next request
-                pass
-            self._send_file(answer) if isinstance(answer, Path) else self._send_json(answer)
+            self.exchange(self._read_body())
         except ConnectionError:
             self.close_connection = True
 
     do_PUT = do_DELETE = do_GET
 
     def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
-        """`_send_head` logs instead, as it knows the size."""
+        """Silent: only `send_head` knows the size."""
 
-    def _error(self, code: int, message: str) -> Reply:
+    def error_reply(self, code: int, message: str) -> Reply:
         status = self.responses.get(code, (f"Client Error ({code})",))[0]
         return Reply(code, {"status": status, "code": code, "message": message})
+
+    def send_head(self, code: int, size: int, headers: Mapping[str, str]) -> None:
+        self.send_response(code)
+        for name, value in {**headers, "Content-Length": str(size)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def send_json(self, reply: Reply, headers: Mapping[str, str] | None = None) -> None:
+        body = b"" if reply.json is None else dumps(reply.json).encode()
+        self.send_head(
+            reply.code, len(body), {"Content-Type": "application/json", **(headers or {})}
+        )
+        self.wfile.write(body)
 
     def _read_body(self) -> Iterator[bytes]:
         if self.headers.get("Transfer-Encoding") != "chunked":
@@ -131,35 +136,48 @@ class _Handler(BaseHTTPRequestHandler):
             size -= len(block)
             yield block
 
-    def _send_head(self, code: int, size: int, headers: Mapping[str, str]) -> None:
-        sys.stderr.write(f"{time.time():.3f} {self.command} {self.path} {code} {size}\n")
-        self.send_response(code)
-        for name, value in {**headers, "Content-Length": str(size)}.items():
-            self.send_header(name, value)
-        self.end_headers()
 
-    def _send_json(self, reply: Reply) -> None:
-        body = b"" if reply.json is None else dumps(reply.json).encode()
-        self._send_head(reply.code, len(body), {"Content-Type": "application/json"})
-        self.wfile.write(body)
+class _Handler(Exchanger):
+    def route(self, body: Iterator[bytes]) -> Reply | Path:
+        raise NotImplementedError
+
+    def exchange(self, blocks: Iterator[bytes]) -> None:
+        try:
+            answer = self.route(blocks)
+        except HttpError as error:
+            answer = self.error_reply(error.code, str(error))
+        except NodeUnreachableError as error:
+            answer = self.error_reply(503, f"Cassandra is unavailable: {error}")
+        except Exception as error:
+            traceback.print_exc()
+            answer = self.error_reply(500, str(error))
+        for _ in blocks:  # an unread body would be taken for the next request
+            pass
+        self._send_file(answer) if isinstance(answer, Path) else self.send_json(answer)
+
+    def send_head(self, code: int, size: int, headers: Mapping[str, str]) -> None:
+        sys.stderr.write(f"{time.time():.3f} {self.command} {self.path} {code} {size}\n")
+        super().send_head(code, size, headers)
 
     def _send_file(self, path: Path) -> None:
         try:
             file = path.open("rb")
         except FileNotFoundError:
-            self._send_json(self._error(404, f"Component '{path.name}' does not exist"))
+            self.send_json(self.error_reply(404, f"Component '{path.name}' does not exist"))
             return
         with file:
             size = file.seek(0, 2)
             wanted = _byte_range(self.headers.get("Range", "bytes=0-"), size)
             if not wanted:
-                self._send_json(self._error(416, "Range does not satisfy boundary requirements"))
+                self.send_json(
+                    self.error_reply(416, "Range does not satisfy boundary requirements")
+                )
                 return
             headers = {"Content-Type": "application/octet-stream"}
             if len(wanted) < size:
                 # The Sidecar gives the length of the range where HTTP wants that of the file.
                 headers["Content-Range"] = f"bytes {wanted[0]}-{wanted[-1]}/{len(wanted)}"
-            self._send_head(206 if len(wanted) < size else 200, len(wanted), headers)
+            self.send_head(206 if len(wanted) < size else 200, len(wanted), headers)
             file.seek(wanted.start)
             self.connection.sendfile(file, wanted.start, len(wanted))
 

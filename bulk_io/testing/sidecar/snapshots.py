@@ -17,8 +17,8 @@ _DOWNLOADABLE = r"[a-zA-Z0-9_+-]+(\.db|TOC\.txt)"
 class SnapshotRoutes:
     def __init__(self, node: SandboxNode) -> None:
         self._node = node
-        # As in the Sidecar, empty listings are cached too, and nothing evicts an entry.
-        self._listings: dict[tuple[object, ...], list[dict[str, object]]] = {}
+        # As in the Sidecar, empty and failed listings are cached too, and nothing evicts an entry.
+        self._listings: dict[tuple[object, ...], list[dict[str, object]] | Exception] = {}
         self.routes: Routes = {
             f"PUT {_SNAPSHOT}": self._create,
             f"GET {_SNAPSHOT}": self._list,
@@ -50,10 +50,14 @@ class SnapshotRoutes:
         )
         key = (keyspace_of(request), table_of(request), name, with_indexes)
         if key not in self._listings:
-            self._listings[key] = self._find_files(request, name, with_indexes)
-        if not self._listings[key]:
-            raise HttpError(404, f"Snapshot '{name}' not found")
-        return Reply(200, {"snapshotFilesInfo": self._listings[key]})
+            try:
+                self._listings[key] = self._find_files(request, name, with_indexes)
+            except (HttpError, NodeUnreachableError) as error:
+                self._listings[key] = error
+        listing = self._listings[key] or HttpError(404, f"Snapshot '{name}' not found")
+        if isinstance(listing, Exception):
+            raise listing
+        return Reply(200, {"snapshotFilesInfo": listing})
 
     def _find_files(
         self, request: Request, name: str, with_indexes: bool
@@ -86,7 +90,9 @@ class SnapshotRoutes:
         index = checked(request.path.get("index", ""), r"(\.\w+)?", "index name")
         position = int(checked(request.query.get("dataDirectoryIndex", "0"), r"\d+", "index"))
         table, table_id = table_of(request)
-        if table_id:  # needs no answer from Cassandra
+        if table_id:  # needs no answer from Cassandra, but is refused while it is down
+            if not self._node.cassandra.running:
+                raise NodeUnreachableError("it is stopped")
             folder = Path(keyspace_of(request), f"{table}-{table_id}")
             directories = [root / folder for root in self._node.data_directories]
         else:

@@ -6,6 +6,7 @@ import shutil
 import threading
 import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import xxhash
@@ -50,7 +51,9 @@ class UploadRoutes:
     def _upload(self, request: Request) -> Reply:
         component = checked(request.path["component"], _UPLOADABLE, "component name")
         directory = self._table_directory(request)
-        table_directories(self._node, request, missing=400)
+        # Unlike the other routes, this one folds the case of a name that has no quotes.
+        names = {part: text if '"' in text else text.lower() for part, text in request.path.items()}
+        table_directories(self._node, replace(request, path=names), missing=400)
         if not self._slots.acquire(blocking=False):
             raise HttpError(429, f"Concurrent upload limit ({_CONCURRENT_UPLOADS}) exceeded")
         draft = directory / f"{uuid.uuid4()}.tmp"
@@ -70,10 +73,11 @@ class UploadRoutes:
         key = (directory, *flags)
         with self._imports_lock:
             if key not in self._imports:
-                if not directory.is_dir():
-                    raise HttpError(404, f"Directory '{directory}' does not exist")
-                self._imports[key] = self._importer.submit(self._run_import, directory, flags)
-                return Reply(202)
+                if directory.is_dir():
+                    self._imports[key] = self._importer.submit(self._run_import, directory, flags)
+                    return Reply(202)
+                self._imports[key] = Future()
+                self._imports[key].set_exception(HttpError(404, f"'{directory}' does not exist"))
         if not self._imports[key].done():
             return Reply(202)
         self._imports[key].result()
@@ -89,7 +93,7 @@ class UploadRoutes:
     def _clean_up(self, request: Request) -> Reply:
         directory = self._upload_directory(request)
         if not directory.is_dir():
-            raise HttpError(404, f"Directory '{directory}' does not exist")
+            return Reply(404, {"status": "Not Found"})
         shutil.rmtree(directory)
         return Reply(200)
 
