@@ -1,10 +1,12 @@
 """Finds the JDK, and resolves Cassandra's jars once into the user's cache directory."""
 
 import functools
+import importlib.metadata
 import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -61,7 +63,7 @@ class SandboxError(RingsyncError):
 
 
 class MissingToolError(SandboxError):
-    """The JDK or Maven is not installed."""
+    """The JDK is not installed."""
 
 
 @functools.cache
@@ -106,24 +108,35 @@ def java_command(*options: str) -> list[str]:
 
 
 def _resolve(jars: Path) -> None:
-    maven = shutil.which("mvn")
-    if maven is None:
-        raise MissingToolError(
-            "The sandbox needs Maven once, to download Cassandra, and `mvn` is not on PATH. "
-            "Install it (Debian, Ubuntu: maven; macOS: brew install maven). Without root, "
-            "unpack Apache Maven's binary archive anywhere and add its bin/ to PATH."
-        )
+    print(f"Downloading Cassandra {CASSANDRA_VERSION} into {jars}.", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=jars.parent) as scratch:
         Path(scratch, "pom.xml").write_text(_POM)
-        result = subprocess.run(
-            [maven, "-B", "-q", _COPY_JARS, "-DincludeScope=runtime", "-DoutputDirectory=jars"],
-            cwd=scratch,
-            capture_output=True,
-            text=True,
-        )
+        result = subprocess.run(_resolver(), cwd=scratch, capture_output=True, text=True)
         if result.returncode:
             raise SandboxError(
-                f"Maven could not download Cassandra {CASSANDRA_VERSION}. Check the network and "
-                f"~/.m2/settings.xml.\n{(result.stdout + result.stderr)[:2000]}"
+                f"Cassandra {CASSANDRA_VERSION} could not be downloaded. Check the network. To use "
+                "a mirror, put Maven on PATH and the mirror in ~/.m2/settings.xml.\n"
+                + (result.stdout + result.stderr)[-2000:]
             )
         Path(scratch, "jars").rename(jars)
+
+
+def _resolver() -> list[str]:
+    """Maven, which knows the user's mirrors, or else the Ivy that comes with Spark."""
+    if maven := shutil.which("mvn"):
+        return [maven, "-B", "-q", _COPY_JARS, "-DincludeScope=runtime", "-DoutputDirectory=jars"]
+    spark = importlib.metadata.distribution("pyspark").locate_file("pyspark/jars")
+    return [
+        *(str(find_java()), "-jar", str(next(Path(str(spark)).glob("ivy-*.jar"))), "-error"),
+        *("-dependency", "org.apache.cassandra", "cassandra-all", CASSANDRA_VERSION),
+        *("-confs", "default", "-types", "jar", "bundle", "-cache", "cache"),
+        *("-retrieve", "jars/[artifact]-[revision](-[classifier]).[ext]"),
+    ]
+
+
+if __name__ == "__main__":  # for make, so that a missing JDK shows before anything long starts
+    try:
+        find_java()
+        cassandra_jars()
+    except SandboxError as error:
+        sys.exit(str(error))

@@ -1,5 +1,6 @@
 """One Cassandra node of the sandbox, with its Sidecar stand-in."""
 
+import contextlib
 import operator
 import re
 import socket
@@ -12,7 +13,7 @@ from typing import Self
 import yaml
 
 from bulk_io.testing.certificates import Authority
-from bulk_io.testing.control import LOGGING_OPTION, Control, MBean
+from bulk_io.testing.control import LOGGING_OPTION, Control, MBean, NodeUnreachableError
 from bulk_io.testing.java import SandboxError, cassandra_jars, java_command
 from bulk_io.testing.process import Daemon
 from bulk_io.testing.settings import (
@@ -177,6 +178,20 @@ class SandboxNode:
             )
         )
 
+    def stop_cassandra(self, *, kill: bool = False) -> None:
+        """Unless `kill`, first tells its peers and flushes.
+
+        Cassandra's own shutdown does the same, but waits a minute if it has messages for a peer
+        that is down.
+        """
+        if not kill and self.cassandra.running:
+            with contextlib.suppress(NodeUnreachableError):  # it is still starting
+                self.storage_service.call("stopNativeTransport")
+                self.storage_service.call("stopGossiping")
+                for keyspace in self.storage_service.get("Keyspaces"):
+                    self.flush(keyspace)
+        self.cassandra.stop()
+
     def start_sidecar(self) -> None:
         if not self.sidecar.running:
             _require_free(self.address, SIDECAR_PORT)
@@ -186,7 +201,7 @@ class SandboxNode:
 
     def stop_sidecar(self) -> None:
         """Kills it, which cuts every download in progress."""
-        self.sidecar.stop(kill=True)
+        self.sidecar.stop()
 
     def restart_sidecar(self) -> None:
         self.stop_sidecar()

@@ -65,11 +65,11 @@ class Daemon:
 
         wait_until(ready_or_raise, f"{self.name} is ready (see {self.log})")
 
-    def stop(self, *, kill: bool = False) -> None:
+    def stop(self) -> None:
         process = self._process()
         if process is not None:
             with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill() if kill else process.terminate()
+                process.kill()
                 wait_until(lambda: _has_exited(process), f"{self.name} exits (see {self.log})")
         self._pid_file.unlink(missing_ok=True)
 

@@ -57,8 +57,8 @@ class Sandbox:
         """Stops every process and keeps the data. `kill` saves the seconds of a clean shutdown."""
         for node in self.nodes:
             node.stop_sidecar()
-            node.cassandra.stop(kill=kill)
-        Control(self.directory).daemon.stop(kill=True)
+            node.stop_cassandra(kill=kill)
+        Control(self.directory).daemon.stop()
 
     @property
     def nodes(self) -> list[SandboxNode]:
@@ -112,7 +112,7 @@ class Sandbox:
 
         A clean stop flushes. After `kill` the others need over half a minute to notice.
         """
-        self.node(number).cassandra.stop(kill=kill)
+        self.node(number).stop_cassandra(kill=kill)
         self._wait_for_gossip()
 
     def restart(self, number: int) -> None:
@@ -145,7 +145,7 @@ class Sandbox:
         if node.cassandra.running:
             node.storage_service.call("decommission", True)
         node.stop_sidecar()
-        node.cassandra.stop(kill=True)
+        node.cassandra.stop()
         if any(node.address in _ring_members(other) for other in others):
             others[0].nodetool("assassinate", node.address)
         _save(self.directory, [other.spec for other in others])

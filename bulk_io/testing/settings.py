@@ -70,9 +70,10 @@ _PATIENT_NODE = {
     "phi_convict_threshold": 16,
     "native_transport_timeout": "120s",
     "slow_query_log_timeout": "0ms",
+    # Not `request_timeout`: nodes wait half of the shortest of these before they reconnect.
     **{
         f"{kind}request_timeout": "120s"
-        for kind in ("", "read_", "range_", "write_", "counter_write_", "truncate_")
+        for kind in ("read_", "range_", "write_", "counter_write_", "truncate_")
     },
 }
 
@@ -156,10 +157,10 @@ def system_properties(spec: NodeSpec) -> dict[str, object]:
         "cassandra.schema_delay_ms": 120_000,
         "cassandra.schema_pull_interval_ms": 1000,
         "cassandra.skip_wait_for_gossip_to_settle": 0,
-        "cassandra.superuser_setup_delay_ms": 0,
         "cassandra.shutdown_announce_in_ms": 500,
         "cassandra.batchlog.replay_timeout_in_ms": 4000,
         "cassandra.skip_paxos_repair_on_topology_change": "true",
+        "cassandra.superuser_setup_delay_ms": 10**9,  # nobody logs in
         # Less disk work. The data survives a killed process, not a power cut.
         "cassandra.test.flush_local_schema_changes": "false",
         "cassandra.skip_sync": "true",

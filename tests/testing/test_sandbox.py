@@ -54,11 +54,8 @@ def test_down_without_a_sandbox_names_the_remedy(tmp_path):
     assert "Traceback" not in result.stderr
 
 
-def test_missing_tools_are_named(monkeypatch, tmp_path):
+def test_a_missing_jdk_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.delenv("JAVA_HOME", raising=False)
     with pytest.raises(MissingToolError, match="JDK 17"):
         java.find_java.__wrapped__()
-    with pytest.raises(MissingToolError, match="`mvn` is not on PATH"):
-        java.cassandra_jars()
