@@ -11,21 +11,37 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from bulk_io.errors import UsageError
+from bulk_io.write.options import constant_or_column
 from pipelines.config_dagster import DagsterConfig
 from pipelines.config_file import read_model
 from pipelines.config_source import SourceConfig as SourceConfig
 from pipelines.config_types import (
     AnyCase,
+    Level,
     Location,
     Section,
     Text,
+    Texts,
     listed,
+    parse_duration,
 )
 from pipelines.config_warehouse import ColumnsConfig, TransformReference, WarehouseConfig
 
 _NAMED_SCHEDULES = ("hourly", "daily", "on_backup")
 _CRON_LINE = re.compile(r"[\d*][\d*/,-]*( +[\w*/,#?-]+){4}")
 _TABLE_NAME = re.compile(r"[\w*?\[\]!-]+\.[\w*?\[\]!-]+")
+
+
+def _number_or_column(value: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, int | str | None):
+        raise ValueError("expected a whole number, or the name of a column of the query.")
+    return constant_or_column(value) if isinstance(value, str) else value
+
+
+def _seconds_or_column(value: Any) -> Any:
+    value = _number_or_column(value)
+    is_duration = isinstance(value, str) and value[:1].isdigit()
+    return round(parse_duration(value).total_seconds()) if is_duration else value
 
 
 class TableConfig(Section):
@@ -105,6 +121,53 @@ class TableConfig(Section):
         )
 
 
+class WriteBackConfig(Section):
+    """A table that may be written. docs/writing.md describes the keys."""
+
+    name: Text
+    query: Text | None = None
+    after: Texts = ()
+    schedule: Text | None = None
+    consistency: Level | None = None
+    timestamp: Annotated[int | str | None, BeforeValidator(_number_or_column)] = None
+    ttl: Annotated[int | str | None, BeforeValidator(_seconds_or_column)] = None
+    nulls: Annotated[Literal["tombstone", "skip"], AnyCase] = "tombstone"
+    delete_partitions: bool = False
+    dry_run: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @field_validator("name")
+    @classmethod
+    def _one_table(cls, name: str) -> str:
+        if not re.fullmatch(r"\w+\.\w+", name := unquoted(name), re.ASCII):
+            raise ValueError(
+                f"{name!r} is not one keyspace.table. List each table, with no pattern."
+            )
+        return name
+
+    @field_validator("schedule")
+    @classmethod
+    def _by_the_clock(cls, schedule: str | None) -> str | None:
+        if (schedule := TableConfig._known_schedule(schedule)) == "on_backup":
+            raise ValueError("a write-back runs hourly, daily or by a cron line.")
+        return schedule
+
+    @model_validator(mode="after")
+    def _query_where_needed(self) -> Self:
+        if self.query is None and (self.schedule or self.after):
+            raise ValueError("`schedule` and `after` need a `query`.")
+        return self
+
+    def options(self) -> dict[str, Any]:
+        """The keywords for `bulk_io.write`."""
+        names = ("consistency", "timestamp", "ttl", "nulls", "delete_partitions")
+        return {name: getattr(self, name) for name in names}
+
+
 class Config(Section):
     source: SourceConfig
     warehouse: WarehouseConfig
@@ -114,6 +177,7 @@ class Config(Section):
     """Spark's own settings, such as `spark.master`."""
     dagster: DagsterConfig = DagsterConfig()
     tables: Annotated[tuple[TableConfig, ...], BeforeValidator(listed)]
+    write_back: Annotated[tuple[WriteBackConfig, ...], BeforeValidator(listed)] = ()
 
     @field_validator("tables")
     @classmethod
@@ -143,6 +207,27 @@ class Config(Section):
                 setting = "changelog: true" if table.changelog else "schedule: on_backup"
                 raise ValueError(f"{table.name} has `{setting}`, which needs `source.backups`.")
         return self
+
+    @model_validator(mode="after")
+    def _writes_possible(self) -> Self:
+        names = [entry.name for entry in self.write_back]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(
+                f"`write_back` lists {twice[0]} twice. Join the queries with UNION ALL."
+            )
+        if names and not self.source.sidecar:
+            raise ValueError("`write_back` needs `source.sidecar`, through which it writes.")
+        return self
+
+    def writable(self, name: str) -> WriteBackConfig:
+        """The entry that allows writing to a table. Its own spelling of the name is what counts."""
+        name = unquoted(name)
+        entries = [entry for entry in self.write_back if entry.name.lower() == name.lower()]
+        if not entries:
+            raise UsageError(
+                f"{name} may not be written. List it under `write_back` to allow that."
+            )
+        return next((entry for entry in entries if entry.name == name), entries[0])
 
     def table(self, name: str) -> TableConfig:
         """The settings of one table: its own entry, or else the first pattern that matches."""

@@ -1,0 +1,96 @@
+"""One ringsync.yaml, and the names that keep its definitions apart from another's."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import dagster as dg
+
+from pipelines.asset_keys import in_cluster
+from pipelines.assets.specs import Entry
+from pipelines.config import Config
+from pipelines.resources.sidecar import SidecarResource
+from pipelines.resources.spark import SparkResource
+from pipelines.resources.warehouse import WarehouseResource
+
+WORK_TAG = "ringsync/work"
+"""On the runs of our jobs. dagster.yaml limits those whose value is `sync`."""
+
+
+class Resources(NamedTuple):
+    sidecar: SidecarResource
+    spark: SparkResource
+    warehouse: WarehouseResource
+
+
+class _HasResources(Protocol):
+    @property
+    def resources(self) -> object: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster:
+    config: Config
+    entries: list[Entry]
+
+    @property
+    def group(self) -> str:
+        """Of the assets that belong to no one table."""
+        return self.config.dagster.name or "ringsync"
+
+    def name(self, name: str) -> str:
+        """For a job, an op, a schedule, a sensor or a resource."""
+        return f"{self.group}_{name}"
+
+    def key(self, *parts: str) -> dg.AssetKey:
+        return dg.AssetKey(in_cluster(self.config, "ringsync", *parts))
+
+    @property
+    def resource_keys(self) -> set[str]:
+        return {self.name(name) for name in Resources._fields}
+
+    def resource_definitions(self) -> dict[str, object]:
+        return {
+            self.name("sidecar"): SidecarResource(config=self.config),
+            self.name("spark"): SparkResource(config=self.config),
+            self.name("warehouse"): WarehouseResource(config=self.config),
+        }
+
+    def resources(self, context: _HasResources) -> Resources:
+        return Resources(*(getattr(context.resources, self.name(n)) for n in Resources._fields))
+
+    @property
+    def sensor_seconds(self) -> int:
+        return max(round(self.config.dagster.sensor_interval.total_seconds()), 1)
+
+    @property
+    def has_patterns(self) -> bool:
+        return any(entry.table.is_pattern for entry in self.entries)
+
+    def tables_of(self, entries: Iterable[Entry], sidecar: SidecarResource) -> dict[str, Entry]:
+        """The tables that `entries` stand for now. Only a pattern asks the source."""
+        tables = {entry.table.name: entry for entry in entries}
+        patterns = {
+            name: tables.pop(name) for name in list(tables) if tables[name].table.is_pattern
+        }
+        for name in sidecar.tables() if patterns else ():
+            matched = any(entry.table.matches(name) for entry in patterns.values())
+            # Its own entry, or an earlier pattern, has the first claim on a table.
+            if matched and (entry := patterns.get(self.config.table(name).name)):
+                tables[name] = entry
+        return tables
+
+    def owns(self, run: dg.DagsterRun) -> bool:
+        """Whether the run is of one of our jobs, or has any of our assets."""
+        if WORK_TAG in run.tags:
+            return run.job_name in {self.name(job) for job in _JOBS}
+        return not self.keys.isdisjoint(run.asset_selection or ())
+
+    @cached_property
+    def keys(self) -> frozenset[dg.AssetKey]:
+        reloads = (self.key("reload_tables"), self.key("reload_slices"))
+        return frozenset(reloads).union(*(entry.step_keys for entry in self.entries))
+
+
+_JOBS = ("sync", "health", "verify", "sweep", "free_disk")

@@ -1,0 +1,71 @@
+"""From ringsync.yaml to Dagster's definitions, without contacting anything."""
+
+from pathlib import Path
+
+import dagster as dg
+
+from bulk_io.errors import UsageError
+from pipelines.assets.checks import check_definitions
+from pipelines.assets.cluster import Cluster
+from pipelines.assets.reload import reload_assets
+from pipelines.assets.specs import SpecHook, entries_of, shared_table_specs
+from pipelines.assets.sync import table_assets
+from pipelines.assets.tenants import pattern_assets
+from pipelines.assets.write_back import write_back_definitions
+from pipelines.config import Config, load_config
+from pipelines.launching import sync_job
+from pipelines.schedules import sync_schedules
+from pipelines.sensors.backups import backup_sensors
+from pipelines.sensors.disk import disk_definitions
+from pipelines.sensors.failures import failure_sensors
+from pipelines.sensors.leftovers import leftover_definitions
+from pipelines.sensors.new_tables import new_table_sensors
+
+
+def ringsync_definitions(
+    *configs: str | Path | Config, get_asset_spec: SpecHook | None = None
+) -> dg.Definitions:
+    """Everything for the clusters that `configs` describe, ready for `Definitions.merge`.
+
+    `get_asset_spec(spec, table, stage)` may change each table's specs; the lineage follows.
+    """
+    clusters: dict[str, Cluster] = {}
+    for given in configs or ("ringsync.yaml",):
+        config = given if isinstance(given, Config) else load_config(given)
+        cluster = Cluster(config, entries_of(config, get_asset_spec))
+        if clusters.setdefault(cluster.group, cluster) is not cluster:
+            raise UsageError(
+                f"Two configurations go by the name {cluster.group} in Dagster. "
+                "Give each its own, as in `dagster: {name: eu_west}`."
+            )
+    return dg.Definitions.merge(*(part for each in clusters.values() for part in _parts(each)))
+
+
+def _parts(cluster: Cluster) -> list[dg.Definitions]:
+    entries, job = cluster.entries, sync_job(cluster)
+    syncing = dg.Definitions(
+        assets=[
+            *(entry.specs["source"] for entry in entries),
+            *(
+                (pattern_assets if e.table.is_pattern else table_assets)(cluster, e)
+                for e in entries
+            ),
+            *shared_table_specs(cluster.config, entries),
+            *reload_assets(cluster),
+        ],
+        resources=cluster.resource_definitions(),
+        jobs=[job],
+        schedules=sync_schedules(cluster, job),
+        sensors=[
+            *backup_sensors(cluster, job),
+            *new_table_sensors(cluster, job),
+            *failure_sensors(cluster),
+        ],
+    )
+    return [
+        syncing,
+        check_definitions(cluster),
+        leftover_definitions(cluster),
+        disk_definitions(cluster),
+        write_back_definitions(cluster),
+    ]

@@ -1,0 +1,126 @@
+"""What each step's materialization shows in the UI."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dagster as dg
+
+from pipelines.config import TableConfig
+from pipelines.sync.results import Cleanup, Extraction, Run, SyncResult
+
+Metadata = dict[str, Any]
+
+SECONDS = "seconds"
+"""How long the sync took. Schedules read it to tell which tables may share a run."""
+AS_OF = "as_of"
+"""Set only if every table of the asset is current as of then. The freshness check reads it."""
+
+
+def of_snapshot(run: Run) -> Metadata:
+    return {
+        "snapshot": run.snapshot,
+        "window_start": dg.MetadataValue.timestamp(run.window[0]),
+        "window_end": dg.MetadataValue.timestamp(run.window[1]),
+        "nodes": ", ".join(run.nodes),
+        "sstables": run.sstables,
+        "bytes": run.snapshot_bytes,
+    } | _lines("unavailable", run.unavailable)
+
+
+def of_extraction(extraction: Extraction) -> Metadata:
+    spark_ui = {"spark_ui": dg.MetadataValue.url(url)} if (url := extraction.spark_ui) else {}
+    return {
+        **_kind(extraction),
+        "changes_found_by": dg.MetadataValue.json(extraction.ways),
+        "rows": extraction.rows,
+        "dirty_keys": extraction.dirty_keys,
+        "bytes_fetched": extraction.fetched.bytes,
+        "bytes_staged": extraction.staged_bytes,
+        "tasks": extraction.tasks,
+        "engine": extraction.engine,
+        **spark_ui,
+    }
+
+
+def of_load(result: SyncResult, table: TableConfig) -> Metadata:
+    extraction, applied = result.extraction, result.applied
+    columns = [
+        dg.TableColumn(table.columns.rename.get(name, name), cql_type)
+        if name not in table.columns.hash
+        else dg.TableColumn(table.columns.rename.get(name, name), "text", "A keyed hash.")
+        for name, cql_type in extraction.columns
+    ]
+    current = {} if extraction.kind == "reload" else {AS_OF: _instant(extraction.as_of)}
+    return {
+        **_kind(extraction),
+        **current,
+        "inserted": applied.inserted,
+        "updated": applied.updated,
+        "deleted": applied.deleted,
+        "unchanged": applied.unchanged,
+        "quarantined": applied.quarantined,
+        "changelog_events": applied.events,
+        "ledger_version": applied.version,
+        SECONDS: (result.finished_at - extraction.run.started_at).total_seconds(),
+        "dagster/table_name": table.into or result.table,
+        "dagster/column_schema": dg.TableSchema(columns),
+    }
+
+
+def of_cleanup(cleanup: Cleanup) -> Metadata:
+    return {"snapshots_released": len(cleanup.released)} | {
+        **({"snapshot_kept": cleanup.kept} if cleanup.kept else {}),
+        **_lines("problems", cleanup.problems),
+    }
+
+
+def of_table(result: SyncResult, table: TableConfig) -> Metadata:
+    """Every step in one, for a sync that has one asset."""
+    extraction = result.extraction
+    return of_snapshot(extraction.run) | of_extraction(extraction) | of_load(result, table)
+
+
+def of_round(results: Sequence[SyncResult], seconds: float, *, whole: bool) -> dict[str, Metadata]:
+    """By step, the totals over a pattern's tables. `whole` says that none was left out."""
+    extractions = [result.extraction for result in results]
+    cleanups = [result.cleanup for result in results if result.cleanup]
+    oldest = min((extraction.as_of for extraction in extractions), default=None)
+    return {
+        "snapshot": {
+            "tables": len(results),
+            "sstables": sum(extraction.run.sstables for extraction in extractions),
+            "bytes": sum(extraction.run.snapshot_bytes for extraction in extractions),
+        },
+        "extract": {
+            "full_loads": sum(extraction.kind == "full" for extraction in extractions),
+            "rows": sum(extraction.rows for extraction in extractions),
+            "bytes_fetched": sum(extraction.fetched.bytes for extraction in extractions),
+            "bytes_staged": sum(extraction.staged_bytes for extraction in extractions),
+        },
+        "load": {
+            "tables": len(results),
+            "inserted": sum(result.applied.inserted for result in results),
+            "updated": sum(result.applied.updated for result in results),
+            "deleted": sum(result.applied.deleted for result in results),
+            "quarantined": sum(result.applied.quarantined for result in results),
+            **({SECONDS: seconds, AS_OF: _instant(oldest)} if whole and oldest else {}),
+        },
+        "cleanup": of_cleanup(
+            Cleanup(
+                released=tuple(name for cleanup in cleanups for name in cleanup.released),
+                problems=tuple(line for cleanup in cleanups for line in cleanup.problems),
+            )
+        ),
+    }
+
+
+def _kind(extraction: Extraction) -> Metadata:
+    return {"kind": extraction.kind} | _lines("why", extraction.reasons)
+
+
+def _instant(epoch_seconds: int) -> dg.TimestampMetadataValue:
+    return dg.MetadataValue.timestamp(float(epoch_seconds))
+
+
+def _lines(label: str, lines: Sequence[str]) -> Metadata:
+    return {label: "\n".join(lines)} if lines else {}

@@ -1,0 +1,15 @@
+"""The code location. RINGSYNC_CONFIG names ringsync.yaml, or one file for each cluster."""
+
+import os
+
+import dagster as dg
+
+from pipelines.assets.factory import ringsync_definitions
+
+_FILES = (os.environ.get("RINGSYNC_CONFIG") or "ringsync.yaml").split(os.pathsep)
+
+defs = dg.Definitions.merge(
+    ringsync_definitions(*filter(None, _FILES)),
+    # A step in a process of its own costs seconds, and outlives a run that is killed.
+    dg.Definitions(executor=dg.in_process_executor),
+)

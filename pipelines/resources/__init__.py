@@ -1,0 +1,1 @@
+"""What the assets work with: the Sidecar, Spark and the warehouse."""

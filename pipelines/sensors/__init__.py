@@ -1,0 +1,1 @@
+"""Sensors: new backups, new tables, leftovers, disk space and failed runs."""

@@ -1,0 +1,73 @@
+"""`schedule: on_backup`: syncs a table when its incremental backups hold something new."""
+
+import json
+import time
+from datetime import timedelta
+from typing import TYPE_CHECKING, NamedTuple
+
+import dagster as dg
+
+from bulk_io.errors import RingsyncError
+from pipelines.assets.cluster import Cluster
+from pipelines.assets.specs import Entry
+from pipelines.launching import launch
+from pipelines.sync.arrivals import new_backups
+
+if TYPE_CHECKING:
+    from pipelines.launching import AssetJob
+
+LONGEST_GAP = timedelta(days=1)
+"""Expiry, TRUNCATE and writes that are never flushed leave no backup, so a sync comes anyway."""
+
+_TICK_SECONDS = 30
+"""Dagster ends a tick after a minute. The tables not reached come first in the next."""
+
+
+class _Watch(NamedTuple):
+    launched_at: float = 0
+    looked_at: float = 0
+    seen: str | None = None
+    """A listing that is known to be consumed."""
+
+
+def backup_sensors(cluster: Cluster, job: "AssetJob") -> list[dg.SensorDefinition]:
+    config = cluster.config
+    entries = [entry for entry in cluster.entries if entry.table.schedule == "on_backup"]
+    if not entries:
+        return []
+
+    @dg.sensor(
+        name=cluster.name("new_backups"),
+        description=__doc__,
+        job=job,
+        minimum_interval_seconds=cluster.sensor_seconds,
+        required_resource_keys=cluster.resource_keys,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        now, saved = time.time(), json.loads(context.cursor or "{}")
+        tables = cluster.tables_of(entries, cluster.resources(context).sidecar)
+        watches = {table: _Watch(*saved.get(table, ())) for table in tables}
+        due: dict[Entry, list[str]] = {}
+        for table, watch in sorted(watches.items(), key=lambda item: item[1].looked_at):
+            gap = timedelta(seconds=now - watch.launched_at)
+            if gap < config.dagster.on_backup_interval or time.time() - now > _TICK_SECONDS:
+                continue
+            watches[table] = watch._replace(looked_at=now)
+            try:
+                arrivals = None if gap > LONGEST_GAP else new_backups(config, table, watch.seen)
+            except RingsyncError as error:
+                context.log.warning(f"{table}: {error}")
+                continue
+            if arrivals is None or arrivals.count:
+                due.setdefault(tables[table], []).append(table)
+            else:
+                watches[table] = watches[table]._replace(seen=arrivals.cursor)
+
+        result = launch(cluster, context.instance, due)
+        # With nothing `seen`, the next look asks the ledger, and so finds what a failed run left.
+        watches |= {table: _Watch(now, now) for entry in result.launched for table in due[entry]}
+        idle = None if result.requests else result.skip_reason or "No new backups are due."
+        return dg.SensorResult(result.requests, skip_reason=idle, cursor=json.dumps(watches))
+
+    return [sensor]

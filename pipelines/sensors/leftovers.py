@@ -1,0 +1,72 @@
+"""Clears the snapshots, uploads and staged files that dead runs left, as `ringsync clean` does."""
+
+import hashlib
+import time
+
+import dagster as dg
+
+from pipelines.assets.cluster import WORK_TAG, Cluster
+from pipelines.assets.running import explained, heartbeat
+from pipelines.launching import SILENCE_SECONDS, is_active, is_silent
+from pipelines.sync.lease import holder
+from pipelines.sync.leftovers import sweep, tables_with_leftovers
+
+_REPEAT_SECONDS = 6 * 3600
+"""What a sweep keeps, such as a load that can be resumed, is looked at again this much later."""
+
+
+def leftover_definitions(cluster: Cluster) -> dg.Definitions:
+    config = cluster.config
+
+    @dg.op(name=cluster.name("sweep_tables"))
+    def sweep_tables(context: dg.OpExecutionContext) -> None:
+        with heartbeat(context), explained(context, config):
+            for table in tables_with_leftovers(config):
+                cleanup = sweep(config, table)
+                context.log.info(f"{table}: snapshots cleared: {len(cleanup.released)}.")
+                for problem in cleanup.problems:
+                    context.log.warning(f"{table}: left for the next sweep: {problem}")
+
+    @dg.job(
+        name=cluster.name("sweep"),
+        description=__doc__,
+        run_tags={WORK_TAG: "upkeep"},
+        executor_def=dg.in_process_executor,
+    )
+    def job() -> None:
+        sweep_tables()
+
+    @dg.sensor(
+        name=cluster.name("leftovers"),
+        description=__doc__,
+        job=job,
+        minimum_interval_seconds=cluster.sensor_seconds,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
+        _fail_dead_runs(cluster, context.instance)
+        if is_active(context.instance, job.name):
+            return dg.SkipReason("A sweep is under way.")
+        tables = [table for table in tables_with_leftovers(config) if not holder(config, table)]
+        if not tables:
+            context.update_cursor("")
+            return dg.SkipReason("No run has left anything.")
+        seen = f"{sorted(tables)} {time.time() // _REPEAT_SECONDS}"
+        cursor = hashlib.sha256(seen.encode()).hexdigest()
+        if cursor == context.cursor:
+            return dg.SkipReason("What is left has been swept.")
+        return dg.SensorResult([dg.RunRequest()], cursor=cursor)
+
+    return dg.Definitions(jobs=[job], sensors=[sensor])
+
+
+def _fail_dead_runs(cluster: Cluster, instance: dg.DagsterInstance) -> None:
+    """Dagster cannot see that a run's whole machine died, and would keep its slot for good."""
+    for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])):
+        # Other teams' steps may be silent for hours.
+        only_ours = WORK_TAG in run.tags or cluster.keys.issuperset(run.asset_selection or ())
+        if cluster.owns(run) and only_ours and is_silent(instance, run):
+            minutes = SILENCE_SECONDS // 60
+            instance.report_run_failed(
+                run, f"The run has logged nothing for {minutes} minutes, so its process is gone."
+            )
