@@ -92,6 +92,7 @@ def temporary_keyspace(
     replication: int | Mapping[str, int] = 3,
     *,
     durable: bool = False,
+    name: str = "",
 ) -> Iterator[str]:
     """A new keyspace, by replication factor or by factor for each datacenter. Yields its name.
 
@@ -99,7 +100,7 @@ def temporary_keyspace(
     there, which would hand one test's tables unasked-for SSTables whenever another test ends.
     """
     factors = {DEFAULT_DATACENTER: replication} if isinstance(replication, int) else replication
-    name = f"ks_{uuid.uuid4().hex[:12]}"
+    name = name or f"ks_{uuid.uuid4().hex[:12]}"
     options = {"class": "NetworkTopologyStrategy", **factors}
     session.execute(
         f"CREATE KEYSPACE {name} WITH replication = %s AND durable_writes = %s", [options, durable]
