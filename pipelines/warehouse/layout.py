@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from bulk_io.errors import UsageError
 from bulk_io.read.keys import token_type
+from bulk_io.ring.model import Partitioner
 from bulk_io.schema.arrow import arrow_type
 from pipelines.warehouse.dialect import Dialect
 from pipelines.warehouse.model import Target
@@ -169,6 +170,13 @@ def _check_privacy_rules(target: Target) -> None:
             raise UsageError(
                 f"{table}: {column.name} is part of the primary key, so it cannot be left out. "
                 "Load it, and to hide its values list it under columns.hash."
+            )
+    for column in target.source.partition_key:
+        if target.partitioner is Partitioner.BYTE_ORDERED and column.name in rules.hash:
+            raise UsageError(
+                f"{table}: the partition key column {column.name} cannot be hashed under "
+                "ByteOrderedPartitioner, whose tokens are the keys themselves and stand in the "
+                "ledger. Load it in clear and restrict it in the warehouse."
             )
     for column in target.source.clustering:
         if target.changelog and column.name in rules.hash:

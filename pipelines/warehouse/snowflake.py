@@ -243,9 +243,11 @@ class _SnowflakeSession(Session):
 
         to_upload = list(files)
         if external := self._config.external_stage:
-            root = external.url.rstrip("/") + "/"
+            # A URI's options, such as its region, are no part of a file's name.
+            root = external.url.partition("?")[0].rstrip("/") + "/"
             to_upload = [file for file in files if not file.location.startswith(root)]
-            names = [f.location.removeprefix(root) for f in files if f.location.startswith(root)]
+            places = (file.location.partition("?")[0] for file in files)
+            names = [place.removeprefix(root) for place in places if place.startswith(root)]
             stage = ".".join(map(account_object, external.name.split(".")))
             for first in range(0, len(names), _FILES_IN_ONE_COPY):
                 listed = ", ".join(map(literal, names[first : first + _FILES_IN_ONE_COPY]))

@@ -76,11 +76,12 @@ def test_a_new_key_or_no_rules_reload_the_table(duckdb_loader):
         ({"exclude": ("crad",)}, "columns.exclude names crad"),
         ({"exclude": ("c",)}, "c is part of the primary key.*columns.hash"),
         ({"include": ("v",)}, "p is part of the primary key"),
+        ({"hash": ("p",)}, "cannot be hashed under ByteOrderedPartitioner"),
         ({"hash": ("c",)}, "cannot be hashed along with `changelog: true`"),
     ],
 )
 def test_rules_that_cannot_hold_are_refused(duckdb_loader, rules, message):
-    people = duckdb_loader(PEOPLE, changelog=True)
+    people = duckdb_loader(PEOPLE, changelog=True, partitioner=Partitioner.BYTE_ORDERED)
     people.rules(**rules)
     with pytest.raises(UsageError, match=message):
         people.warehouse.preparation(people.target)
@@ -137,7 +138,7 @@ def test_hashed_keys(loader, tmp_path):
 
 @pytest.mark.parametrize(
     ("hashed", "partitioner"),
-    [("p", Partitioner.MURMUR3), ("c", Partitioner.MURMUR3), ("p", Partitioner.BYTE_ORDERED)],
+    [("p", Partitioner.MURMUR3), ("c", Partitioner.MURMUR3), ("p", Partitioner.RANDOM)],
 )
 def test_one_hashed_key_column(duckdb_loader, tmp_path, hashed, partitioner):
     check_hashed_keys(duckdb_loader(partitioner=partitioner), tmp_path, (hashed,))

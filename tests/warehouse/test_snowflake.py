@@ -71,7 +71,7 @@ def test_an_external_stage_is_read_in_place(fakesnow_loader, fakesnow_settings, 
     )
     orders.execute("CREATE SCHEMA stages", f"CREATE STAGE {name} URL = 'file://{tmp_path}/'")
     files = [orders.stage(orders.prepared([(p, 0, "v")])) for p in (1, 2)]
-    files = [replace(file, location=f"file://{file.location}") for file in files]
+    files = [replace(file, location=f"file://{file.location}?use_mmap=false") for file in files]
 
     orders.warehouse.apply(orders.target, replace(orders.changes(replaced=WHOLE_TABLE), rows=files))
 
