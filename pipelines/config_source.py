@@ -25,6 +25,7 @@ from bulk_io.ring.consistency import Consistency
 from bulk_io.sidecar.settings import DEFAULT_PORT, Connection, CqlLogin, Limits, Tls, sidecar_url
 from bulk_io.sources import DEFAULT_SNAPSHOT_TTL, SHORTEST_SNAPSHOT_TTL, open_source
 from bulk_io.sources.base import Source
+from bulk_io.sources.drop_times import parse_drop_time
 from pipelines.config_types import (
     Duration,
     Level,
@@ -37,8 +38,6 @@ from pipelines.config_types import (
     Texts,
 )
 
-_YEAR_2001_IN_MICROSECONDS = 10**15
-
 
 def _rate(value: Any) -> Any:
     """`Mb` may mean bits or bytes, so only units that leave no doubt pass."""
@@ -48,21 +47,6 @@ def _rate(value: Any) -> Any:
     if not match:
         raise ValueError("expected a rate such as 50MB/s, 200MiB/s or 1Gbit/s.")
     return match[1]
-
-
-def _drop_time(value: Any) -> Any:
-    if isinstance(value, str):
-        try:
-            value = int(value) if value.isdecimal() else datetime.fromisoformat(value.strip())
-        except ValueError:
-            value = None
-    if isinstance(value, datetime) and value.tzinfo:
-        return value
-    if isinstance(value, int) and _YEAR_2001_IN_MICROSECONDS <= value < 2**63:
-        return value
-    raise ValueError(
-        "expected a time with its zone, such as 2025-06-01T12:00:00Z, or microseconds since 1970."
-    )
 
 
 def _switch(value: Any) -> Any:
@@ -157,7 +141,7 @@ class SourceConfig(Section):
     limits: LimitsConfig = LimitsConfig()
     cql: CqlConfig | None = None
     dropped_columns: dict[
-        Text, dict[Text, Annotated[datetime | int, BeforeValidator(_drop_time)]]
+        Text, dict[Text, Annotated[datetime | int, BeforeValidator(parse_drop_time)]]
     ] = Field(default_factory=dict)
 
     @field_validator("dropped_columns", mode="before")

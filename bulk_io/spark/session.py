@@ -22,7 +22,7 @@ def session_config(conf: Mapping[str, object] | None = None) -> dict[str, str]:
     Where `conf` names a `spark.master` that is not local, addresses, logging and the
     interpreter are left to that cluster's own settings.
     """
-    _require_java()
+    require_java()
     given = {
         key: str(value).lower() if isinstance(value, bool) else str(value)
         for key, value in (conf or {}).items()
@@ -52,7 +52,7 @@ def local_session(conf: Mapping[str, object] | None = None) -> SparkSession:
     return SparkSession.builder.config(map=dict(session_config(conf))).getOrCreate()
 
 
-def _require_java() -> None:
+def require_java() -> None:
     home = os.environ.get("JAVA_HOME")
     if not shutil.which(Path(home, "bin", "java") if home else "java"):
         where = f"under JAVA_HOME ({home})" if home else "on PATH"

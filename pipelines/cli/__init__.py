@@ -22,6 +22,7 @@ from pipelines.cli import (
     status,
     sync,
     verify,
+    write,
 )
 
 app = typer.Typer(
@@ -62,6 +63,8 @@ app.command("pause")(status.pause)
 app.command("resume")(status.resume)
 app.command("verify")(verify.verify)
 app.command("read")(read.read)
+app.command("write")(write.write)
+app.command("write-back")(write.write_back)
 app.command("inspect")(inspect.inspect)
 app.command("ship-backups")(ship_backups.ship_backups)
 app.command("dbt-sources")(dbt_sources.dbt_sources)

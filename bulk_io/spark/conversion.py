@@ -1,0 +1,58 @@
+"""Our Arrow types as the ones that Spark accepts. Only timestamps change, to microseconds."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import pyarrow as pa
+from pyspark.sql import types as sql
+from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
+
+from bulk_io.coerce import first_refused
+from bulk_io.errors import ValueRefusedError
+from bulk_io.read.json import to_json
+from bulk_io.schema.table import TableSchema
+
+
+def spark_schema(schema: pa.Schema) -> sql.StructType:
+    return sql.StructType([_spark_field(field) for field in schema])
+
+
+def _spark_field(field: pa.Field) -> sql.StructField:
+    return sql.StructField(field.name, _spark_type(field.type))
+
+
+def _spark_type(arrow: pa.DataType) -> sql.DataType:
+    if pa.types.is_map(arrow):
+        return sql.MapType(_spark_type(arrow.key_type), _spark_type(arrow.item_type))
+    if pa.types.is_list(arrow):
+        return sql.ArrayType(_spark_type(arrow.value_type))
+    if pa.types.is_struct(arrow):
+        return sql.StructType([_spark_field(field) for field in arrow])
+    if pa.types.is_time(arrow):
+        return sql.TimeType(9)
+    return from_arrow_type(arrow)
+
+
+def accepted_schema(schema: sql.StructType) -> pa.Schema:
+    """The one Arrow schema in which Spark takes rows of `schema`."""
+    return to_arrow_schema(schema, timezone="UTC")
+
+
+def to_spark(batch: pa.RecordBatch, target: pa.Schema, table: TableSchema) -> pa.RecordBatch:
+    """The columns of `target`. `batch` also holds the primary key, to name a refused row."""
+    columns = []
+    for field in target:
+        convert = partial(pa.Array.cast, target_type=field.type)
+        try:
+            columns.append(convert(batch[field.name]))
+        except pa.ArrowInvalid as error:
+            row = batch.slice(first_refused(batch[field.name], convert), 1)
+            names = [column.name for column in table.primary_key if column.name in row.schema.names]
+            key = ", ".join(f"{name}={to_json(row[name])[0]}" for name in names)
+            raise ValueRefusedError(
+                f"{table.qualified_name}: {field.name} of the row ({key}) holds a timestamp beyond "
+                "Spark's range of about 292,000 years. Leave the column out with the option "
+                "`columns`, or use bulk_io.read."
+            ) from error
+    return pa.RecordBatch.from_arrays(columns, schema=target)

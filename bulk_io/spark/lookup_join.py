@@ -1,0 +1,131 @@
+"""Joins a DataFrame with a table on its partition key, by lookups: no scan and no shuffle."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.functions import arrow_udtf
+from pyspark.sql.types import StructField, StructType
+
+from bulk_io.errors import UsageError
+from bulk_io.partition_keys import key_table
+from bulk_io.read.keys import partition_slices
+from bulk_io.spark.conversion import accepted_schema
+from bulk_io.spark.leases import lease_directory
+from bulk_io.spark.options import ReadOptions
+from bulk_io.spark.reader import PinnedRead, pin
+
+_KEEPS_UNMATCHED = {"inner": False, "left": True, "leftouter": True}
+_GATHERED_BYTES = 16 << 20
+"""Keys are looked up many at a time, so that neighbours share index pages and chunks."""
+_OUTPUT_ROWS = 10_000
+
+
+def join(
+    frame: DataFrame, how: str = "inner", on: str | Sequence[str] | None = None, **options: Any
+) -> DataFrame:
+    """`frame`'s columns, then those of the table's matching rows but for the partition key.
+
+    Args:
+        how: `inner` or `left`.
+        on: The columns of `frame` that hold the partition key, in its order. By default they
+            have the key's own names.
+        options: Those of the data source `cassandra_bulk`.
+    """
+    keeps_unmatched = _KEEPS_UNMATCHED.get(how.lower().replace("_", ""))
+    if keeps_unmatched is None:
+        raise UsageError(f"A lookup join is 'inner' or 'left', not {how!r}.")
+    parsed = ReadOptions.parse(options)
+    if parsed.partition_keys is not None:
+        raise UsageError("A join takes its keys from the DataFrame. Leave out partition_keys.")
+    pinned = pin(parsed, lease_directory())
+    table = pinned.snapshot.schema
+    key = [column.name for column in table.partition_key]
+    positions = _key_positions(frame, [on] if isinstance(on, str) else on or key, key)
+    found = [field for field in pinned.shape.schema if field.name not in key]
+    taken = {name.lower() for name in frame.columns}
+    if clashes := [field.name for field in found if field.name.lower() in taken]:
+        raise UsageError(
+            f"Both the DataFrame and {table.qualified_name} have {', '.join(clashes)}. "
+            "Rename the DataFrame's, or choose the table's with the option `columns`."
+        )
+    schema = StructType([StructField(f.name, f.dataType) for f in frame.schema] + found)
+    request = replace(
+        pinned.request,
+        projection=replace(pinned.request.projection, sync_columns=True),
+        splits=None,
+    )
+    shape = replace(pinned.shape, schema=StructType(found))
+    joiner = _Joiner(replace(pinned, request=request, shape=shape), positions, keeps_unmatched)
+
+    class LookupJoin:
+        """An Arrow table function, since mapInArrow needs pandas."""
+
+        def __init__(self) -> None:
+            self.gathered: list[pa.RecordBatch] = []
+            self.size = 0
+
+        def eval(self, batch: pa.RecordBatch) -> Iterator[pa.Table]:
+            self.gathered.append(batch)
+            self.size += batch.nbytes
+            if self.size >= _GATHERED_BYTES:
+                yield from self.terminate()
+
+        def terminate(self) -> Iterator[pa.Table]:
+            gathered, self.gathered, self.size = self.gathered, [], 0
+            if gathered:
+                for columns in joiner.matches(pa.Table.from_batches(gathered).combine_chunks()):
+                    yield pa.table(columns, names=schema.names)
+
+    function: Any = arrow_udtf(LookupJoin, returnType=schema)
+    joined: DataFrame = function(frame.asTable())
+    return joined
+
+
+def _key_positions(frame: DataFrame, on: Sequence[str], key: list[str]) -> list[int]:
+    folded = [name.lower() for name in frame.columns]
+    if len(on) != len(key) or any(name.lower() not in folded for name in on):
+        raise UsageError(
+            f"The partition key is ({', '.join(key)}), and the DataFrame has "
+            f"{', '.join(frame.columns)}. Name one of its columns for each part with `on`."
+        )
+    return [
+        frame.columns.index(name) if name in frame.columns else folded.index(name.lower())
+        for name in on
+    ]
+
+
+@dataclass(frozen=True)
+class _Joiner:
+    pinned: PinnedRead
+    key_positions: list[int]
+    keeps_unmatched: bool
+
+    def matches(self, left: pa.Table) -> Iterator[list[Any]]:
+        """Rows match by stored key, so a UUID matches in either letter case, as in CQL."""
+        pinned, table = self.pinned, self.pinned.snapshot.schema
+        names = [column.name for column in table.partition_key]
+        keys = key_table(table, left.select(self.key_positions).rename_columns(names))
+        is_whole = np.all([part.is_valid().to_numpy() for part in keys.columns], axis=0)
+        slices = partition_slices(table, pinned.snapshot.ring.partitioner, keys.filter(is_whole))
+        wanted = pa.table({"key": slices["_partition_key"], "left": np.flatnonzero(is_whole)})
+        unmatched = np.ones(len(left), bool)
+        for task in pinned.request.plan(pinned.snapshot, pinned.as_of, slices):
+            for batch in task.batches():
+                found = pa.table({"key": batch["_partition_key"], "right": np.arange(len(batch))})
+                right = pinned.shape.convert(batch)
+                pairs = wanted.join(found, "key", join_type="inner", use_threads=False)
+                for part in pairs.to_batches(_OUTPUT_ROWS):
+                    unmatched[part["left"].to_numpy()] = False
+                    yield left.take(part["left"]).columns + [
+                        column.take(part["right"]) for column in right.columns
+                    ]
+        if self.keeps_unmatched and unmatched.any():
+            alone = left.filter(unmatched)
+            absent = accepted_schema(pinned.shape.schema).types
+            yield alone.columns + [pa.nulls(len(alone), kind) for kind in absent]

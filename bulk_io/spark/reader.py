@@ -1,0 +1,104 @@
+"""One DataFrame's read: one snapshot and one instant, for every action, task and retry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql.datasource import DataSourceReader, InputPartition
+from pyspark.sql.types import StructType, TimestampType
+
+from bulk_io.columns import column_names
+from bulk_io.errors import UsageError
+from bulk_io.partition_keys import lookup_keys
+from bulk_io.read.keys import partition_slices
+from bulk_io.read.task import ReadTask
+from bulk_io.request import ReadRequest, epoch_seconds, projection
+from bulk_io.schema.table import TableSchema
+from bulk_io.sources.model import TableSnapshot
+from bulk_io.spark.conversion import accepted_schema, spark_schema, to_spark
+from bulk_io.spark.leases import add_lease
+from bulk_io.spark.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class RowShape:
+    """Turns a task's batches into the DataFrame's."""
+
+    table: TableSchema
+    schema: StructType
+    last_modified: str | None
+
+    def convert(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if self.last_modified:
+            batch = batch.append_column(self.last_modified, batch["_written_at"])
+        return to_spark(batch, accepted_schema(self.schema), self.table)
+
+
+@dataclass(frozen=True)
+class PinnedRead:
+    snapshot: TableSnapshot
+    as_of: int
+    request: ReadRequest
+    shape: RowShape
+    keys: pa.Table | None
+
+    def tasks(self) -> list[ReadTask]:
+        if self.keys is None:
+            return self.request.plan(self.snapshot, self.as_of)
+        slices = partition_slices(self.snapshot.schema, self.snapshot.ring.partitioner, self.keys)
+        return self.request.plan(self.snapshot, self.as_of, slices)
+
+
+def pin(options: ReadOptions, leases: Path) -> PinnedRead:
+    """Checks the options against the table, and only then takes the snapshot."""
+    source = options.open_source()
+    table = source.schema(options.table_name)
+    wanted = projection(
+        table, options.columns, options.write_time, options.ttl, options.empty_as_null
+    )
+    keys = options.partition_keys
+    typed_keys = None if keys is None else lookup_keys(table, keys)
+    as_of = None if options.as_of is None else epoch_seconds(options.as_of)
+    last_modified = options.lastmodifiedcolumnname
+    if last_modified in [column.name for column in table.columns]:
+        raise UsageError(f"lastModifiedColumnName {last_modified!r} is taken. Choose another.")
+
+    snapshot = source.snapshot(options.table_name, options.new_snapshot_name)
+    if options.clears_on_completion:
+        add_lease(leases, source, options.table_name, snapshot.name)
+
+    table = snapshot.schema
+    schema = spark_schema(wanted.arrow_schema(table, snapshot.ring.partitioner))
+    if last_modified:
+        schema.add(last_modified, TimestampType())
+        wanted = replace(wanted, sync_columns=True)
+    if wanted.columns and "timestamp" in schema.simpleString():
+        # A timestamp may have to be refused, and the message names its row.
+        key = [column.name for column in table.primary_key]
+        wanted = replace(wanted, columns=column_names(table, [*wanted.columns, *key]))
+    request = ReadRequest(options.consistencylevel, options.dc, wanted, options.task_count)
+    shape = RowShape(table, schema, last_modified)
+    return PinnedRead(snapshot, epoch_seconds(as_of), request, shape, typed_keys)
+
+
+class BulkReader(DataSourceReader):
+    """It has no pushFilters on purpose; see bulk_io.spark.filters."""
+
+    def __init__(self, pinned: PinnedRead) -> None:
+        self._shape = pinned.shape
+        self._tasks = pinned.tasks()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Spark sends the reader with every task, and each needs only its own partition."""
+        return {"_shape": self._shape}
+
+    def partitions(self) -> list[InputPartition]:
+        return [InputPartition(task) for task in self._tasks]
+
+    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
+        if partition.value is not None:  # Spark's stand-in where there are no tasks
+            yield from map(self._shape.convert, partition.value.batches())

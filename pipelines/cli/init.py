@@ -1,0 +1,106 @@
+"""`ringsync init`: a configuration from a live cluster."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from bulk_io.errors import UsageError
+from pipelines.cli.table_options import DEFAULT_CONFIG, ConfigFile
+
+
+def _text(help_text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar="NAME", help=help_text)
+
+
+def _file(help_text: str) -> Any:
+    return typer.Option(metavar="FILE", help=help_text, resolve_path=True)
+
+
+def init(
+    sidecars: Annotated[
+        list[str] | None, typer.Argument(metavar="SIDECAR_URL...", help="One node's is enough.")
+    ] = None,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+    tables: Annotated[
+        list[str] | None,
+        _text("keyspace.table, or a pattern. Repeatable. By default, all.", "--table"),
+    ] = None,
+    datacenter: Annotated[str | None, _text("By default, that of the Sidecar.")] = None,
+    role: Annotated[str | None, _text("The Cassandra role to act as.")] = None,
+    token_file: Annotated[Path | None, _file("A bearer token for the Sidecar.")] = None,
+    ca: Annotated[Path | None, _file("The authority of the Sidecars' certificates.")] = None,
+    cert: Annotated[Path | None, _file("Our certificate, for mutual TLS.")] = None,
+    key: Annotated[Path | None, _file("Its key.")] = None,
+    snowflake: Annotated[str | None, _text("Load this Snowflake account, not DuckDB.")] = None,
+    database: Annotated[str, _text("Snowflake's database.")] = "CASSANDRA",
+    warehouse: Annotated[str, _text("Snowflake's virtual warehouse.")] = "COMPUTE_WH",
+    sql: Annotated[
+        bool, typer.Option("--sql", help="Only print Snowflake's SQL for the existing file.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Write ringsync.yaml for a live cluster, and print the SQL that Snowflake needs."""
+    from pipelines.config import load_config
+    from pipelines.warehouse.snowflake_sql import setup_sql
+
+    result: dict[str, Any] = {"config": str(config_file)}
+    if not sql:
+        from bulk_io.export import whole_file
+        from pipelines.config_draft import draft_config
+
+        if not sidecars:
+            raise UsageError("Name a Sidecar, as in `ringsync init http://cassandra-1:9043`.")
+        if config_file.exists() and not force:
+            raise UsageError(f"{config_file} exists. Name another with -c, or pass --force.")
+        tls = _set(ca=ca, cert=cert, key=key)
+        source = _set(
+            sidecar=sidecars, datacenter=datacenter, role=role, token_file=token_file, tls=tls
+        )
+        draft = draft_config(source, _warehouse(snowflake, database, warehouse), tables or [])
+        with whole_file(config_file) as file:
+            file.write(draft.text.encode())
+        result |= {
+            "datacenter": draft.datacenter,
+            "tables": draft.tables,
+            "left_out": draft.left_out,
+        }
+
+    config = load_config(config_file)
+    account = config.warehouse.snowflake
+    if sql and account is None:
+        raise UsageError(f"{config_file} loads DuckDB, which needs no set-up. Leave out --sql.")
+    result["sql"] = setup_sql(config, account) if account else None
+    if as_json:
+        typer.echo(json.dumps(result))
+        return
+    # The SQL alone goes to standard output, so that it can be piped.
+    typer.echo(result["sql"] or "", nl=False)
+    if not sql:
+        count = len(draft.tables)
+        notes = [f"Wrote {config_file} with {count} table{'s' * (count != 1)}."]
+        notes += [f"Left out {table}: {why}" for table, why in draft.left_out.items()]
+        if account:
+            notes.append(
+                f"Run the SQL in Snowflake, and save the key as {account.private_key_file}."
+            )
+        option = "" if config_file == DEFAULT_CONFIG else f" -c {config_file}"
+        notes.append(f"Next: ringsync doctor{option}, then ringsync sync{option}")
+        typer.echo("\n".join(notes), err=bool(account))
+
+
+def _set(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value}
+
+
+def _warehouse(account: str | None, database: str, warehouse: str) -> dict[str, Any]:
+    if account is None:
+        return {"duckdb": "warehouse.duckdb"}
+    if not all(name.strip() for name in (account, database, warehouse)):
+        raise UsageError("--snowflake, --database and --warehouse each need a name.")
+    own = {"user": "RINGSYNC", "role": "RINGSYNC", "private_key_file": "snowflake_key.p8"}
+    return {"snowflake": {"account": account, "database": database, "warehouse": warehouse, **own}}

@@ -1,0 +1,141 @@
+"""`ringsync read`: a table's rows as JSON lines or Parquet."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Generator, Iterable
+from contextlib import ExitStack, closing
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bulk_io.errors import UsageError
+from pipelines.cli import table_source as named
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from bulk_io.schema.table import TableSchema
+
+
+class Format(StrEnum):
+    JSONL = "jsonl"
+    PARQUET = "parquet"
+
+
+def read(
+    table: named.Table,
+    sources: named.Sources = None,
+    schema: named.Schema = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Only these, in this order.")
+    ] = None,
+    as_of: named.AsOf = None,
+    output_format: Annotated[
+        Format | None,
+        typer.Option(
+            "--format", case_sensitive=False, help="By default jsonl, unless --out is *.parquet."
+        ),
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A file, in place of standard output.")
+    ] = None,
+    keys: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--key",
+            metavar="VALUE",
+            help="Only this partition; a JSON list if its key has several columns. Repeatable.",
+        ),
+    ] = None,
+    write_time: Annotated[
+        str, typer.Option(metavar="A,B", help="Add writetime() of these columns.")
+    ] = "",
+    ttl: Annotated[str, typer.Option(metavar="A,B", help="Add ttl() of these columns.")] = "",
+    empty_as_null: Annotated[
+        bool,
+        typer.Option("--empty-as-null", help="Read a zero-byte number, date or the like as null."),
+    ] = False,
+    consistency: Annotated[
+        str | None, typer.Option(metavar="LEVEL", help="LOCAL_QUORUM by default.")
+    ] = None,
+    datacenter: named.Datacenter = None,
+    snapshot: named.Snapshot = None,
+    dropped: named.Dropped = None,
+    config_file: named.ConfigFile = None,
+) -> None:
+    """Print or save a table's rows, as SELECT would give them."""
+    import bulk_io
+    from bulk_io import export
+
+    path = None if out in (None, "-") else Path(str(out)).expanduser()
+    if "://" in (out or ""):
+        raise UsageError("--out takes a local path. Copy the file to object storage afterwards.")
+    if output_format is None:
+        is_parquet = path is not None and path.suffix.lower() in (".parquet", ".pq")
+        output_format = Format.PARQUET if is_parquet else Format.JSONL
+    if output_format is Format.PARQUET and (path is None or export.is_stream(path)):
+        raise UsageError("Parquet goes to a file. Name one with --out.")
+
+    source = named.open_named(
+        sources,
+        config_file,
+        dropped,
+        schema=schema,
+        snapshot=snapshot,
+        consistency=consistency,
+        datacenter=datacenter,
+    )
+    with ExitStack() as stack:
+        file = stack.enter_context(export.whole_file(path) if path else named.standard_output())
+        rows = stack.enter_context(
+            bulk_io.read(
+                source,
+                table,
+                columns=columns,
+                keys=_parsed_keys(source.schema(table), keys) if keys else None,
+                as_of=as_of,
+                write_time=write_time,
+                ttl=ttl,
+                empty_as_null=empty_as_null,
+            )
+        )
+        shows_progress = sys.stderr.isatty() and path is not None and not export.is_stream(path)
+        batches = stack.enter_context(closing(_counted(rows, table))) if shows_progress else rows
+        if output_format is Format.PARQUET:
+            export.write_parquet(rows.schema, batches, file)
+        else:
+            export.write_json_lines(batches, file)
+
+
+def _parsed_keys(schema: TableSchema, texts: list[str]) -> list[Any]:
+    from bulk_io.schema.types import Native
+
+    first, *others = schema.partition_key
+    if not others and isinstance(first.type, Native):
+        return texts
+    try:
+        return [json.loads(text, parse_float=str) for text in texts]
+    except ValueError:
+        names = ", ".join(column.name for column in schema.partition_key)
+        raise UsageError(
+            f"The partition key is ({names}), so write each --key as JSON, as in '[\"eu\", 7]'."
+        ) from None
+
+
+def _counted(batches: Iterable[pa.RecordBatch], table: str) -> Generator[pa.RecordBatch]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    label = TextColumn("{task.description}: {task.completed:,.0f} rows", markup=False)
+    with Progress(label, BarColumn(), TimeElapsedColumn(), console=Console(stderr=True)) as bar:
+        task = bar.add_task(table, total=None)
+        count = 0
+        for batch in batches:
+            yield batch
+            count += batch.num_rows
+            bar.update(task, completed=count)
+        bar.update(task, total=count)
