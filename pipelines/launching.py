@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Due = Mapping[Entry, Sequence[str]]
 """For a pattern, the only tables to sync. None listed means all."""
 
+TABLES_TAG = "ringsync/tables"
 SILENCE_SECONDS = 600
 """A live step logs every minute, so a run that is silent for this long has died."""
 
@@ -153,5 +154,5 @@ def _request(batch: Sequence[Entry], due: Due) -> dg.RunRequest:
     return dg.RunRequest(
         asset_selection=[key for entry in batch for key in entry.step_keys],
         run_config={"ops": narrowed} if narrowed else None,
-        tags={"ringsync/tables": batch[0].table.name + others},
+        tags={TABLES_TAG: batch[0].table.name + others},
     )

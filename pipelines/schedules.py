@@ -1,5 +1,6 @@
 """A schedule for each slot of the hour or the day in which some table falls due."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import dagster as dg
@@ -8,7 +9,7 @@ from bulk_io.errors import UsageError
 from pipelines.assets.cluster import Cluster
 from pipelines.assets.specs import Entry
 from pipelines.cadence import Slot, slot_of
-from pipelines.launching import launch
+from pipelines.launching import TABLES_TAG, launch
 
 if TYPE_CHECKING:
     from pipelines.launching import AssetJob
@@ -27,11 +28,15 @@ def sync_schedules(cluster: Cluster, job: "AssetJob") -> list[dg.ScheduleDefinit
 def _schedule(
     cluster: Cluster, job: "AssetJob", slot: Slot, entries: list[Entry]
 ) -> dg.ScheduleDefinition:
-    def tick(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+    def tick(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         result = launch(cluster, context.instance, dict.fromkeys(entries, ()))
         for reason in result.skipped:
             context.log.info(f"Skipped: {reason}")
-        return result.requests or dg.SkipReason(result.skip_reason)
+        if not result.requests:
+            yield dg.SkipReason(result.skip_reason)
+        for request in result.requests:
+            # Within one tick, this keeps a daemon that restarts from launching a run twice.
+            yield request.with_replaced_attrs(run_key=request.tags[TABLES_TAG])
 
     names = [entry.table.name for entry in entries]
     others = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""

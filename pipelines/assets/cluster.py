@@ -17,6 +17,8 @@ from pipelines.resources.warehouse import WarehouseResource
 WORK_TAG = "ringsync/work"
 """On the runs of our jobs. dagster.yaml limits those whose value is `sync`."""
 
+_JOBS = ("sync", "health", "verify", "sweep", "free_disk")
+
 
 class Resources(NamedTuple):
     sidecar: SidecarResource
@@ -84,13 +86,13 @@ class Cluster:
     def owns(self, run: dg.DagsterRun) -> bool:
         """Whether the run is of one of our jobs, or has any of our assets."""
         if WORK_TAG in run.tags:
-            return run.job_name in {self.name(job) for job in _JOBS}
-        return not self.keys.isdisjoint(run.asset_selection or ())
+            is_write = run.job_name.startswith(self.name("write_back_"))
+            return is_write or run.job_name in {self.name(job) for job in _JOBS}
+        return any(map(self.has_asset, run.asset_selection or ()))
+
+    def has_asset(self, key: dg.AssetKey) -> bool:
+        return key in self._step_keys or key.has_prefix(self.key().path)
 
     @cached_property
-    def keys(self) -> frozenset[dg.AssetKey]:
-        reloads = (self.key("reload_tables"), self.key("reload_slices"))
-        return frozenset(reloads).union(*(entry.step_keys for entry in self.entries))
-
-
-_JOBS = ("sync", "health", "verify", "sweep", "free_disk")
+    def _step_keys(self) -> frozenset[dg.AssetKey]:
+        return frozenset(key for entry in self.entries for key in entry.step_keys)

@@ -64,7 +64,7 @@ def _fail_dead_runs(cluster: Cluster, instance: dg.DagsterInstance) -> None:
     """Dagster cannot see that a run's whole machine died, and would keep its slot for good."""
     for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])):
         # Other teams' steps may be silent for hours.
-        only_ours = WORK_TAG in run.tags or cluster.keys.issuperset(run.asset_selection or ())
+        only_ours = WORK_TAG in run.tags or all(map(cluster.has_asset, run.asset_selection or ()))
         if cluster.owns(run) and only_ours and is_silent(instance, run):
             minutes = SILENCE_SECONDS // 60
             instance.report_run_failed(

@@ -92,7 +92,9 @@ class Project:
 
     def sense(self, name, instance, cursor=None):
         repository = self.defs.get_repository_def()
-        with dg.build_sensor_context(instance, cursor, repository_def=repository) as context:
+        with dg.build_sensor_context(
+            instance, cursor, repository_def=repository, resources=self.defs.resources
+        ) as context:
             return repository.get_sensor_def(f"ringsync_{name}").evaluate_tick(context)
 
     def run_request(self, request, instance, job="ringsync_sync"):
