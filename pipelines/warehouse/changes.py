@@ -97,7 +97,7 @@ class Writer:
         if any(session.has_rows(table, own.sql, own.parameters) for table in tables):
             return False
         values = self._staged_values(self._layout.columns + self._layout.sync_columns)
-        rows = f"{self._staged.kept} AS s {deferred.LOAD_ORDER}"
+        rows = f"{self._staged.kept} AS s {session.dialect.load_order}"
         self._insert(session.name(tables[0]), values, Condition(rows))
         return True
 
@@ -213,8 +213,8 @@ class Writer:
             if relation == self._relations.pending:
                 values["_removed"] = ("FALSE", [])
             arriving = f"SELECT 1 FROM {self._outcomes} AS o WHERE {same_key('s', 'o')}"
-            rows = f"{self._staged.kept} AS s WHERE EXISTS ({arriving}) {deferred.LOAD_ORDER}"
-            self._insert(table, values, Condition(rows))
+            rows = f"{self._staged.kept} AS s WHERE EXISTS ({arriving})"
+            self._insert(table, values, Condition(f"{rows} {session.dialect.load_order}"))
 
     def _hide_base_rows(self) -> None:
         """Gives each deleted key a pending row: a removal, or in `retain` the row, marked."""

@@ -18,9 +18,6 @@ from pipelines.warehouse.session import Session
 FOLD_AT = 0.05
 """The pending rows' share of the base at which they are folded in."""
 
-LOAD_ORDER = "ORDER BY CAST(_expires_at AS DATE), _token"
-"""Rows that expire together share blocks, so that deleting them rewrites few."""
-
 _ROWS_IN_A_MICRO_PARTITION = 200_000
 _LARGE_TABLE = 50_000_000
 
@@ -42,7 +39,7 @@ def fold(session: Session, name: TargetName, columns: Sequence[str]) -> None:
     session.execute(f"DELETE FROM {base} AS b USING {pending} AS p WHERE {matches}")
     session.execute(
         f"INSERT INTO {base} ({listed}) SELECT {listed} FROM {pending} "
-        f"WHERE NOT _removed {LOAD_ORDER}"
+        f"WHERE NOT _removed {session.dialect.load_order}"
     )
     session.execute(f"DELETE FROM {pending}")
 

@@ -22,6 +22,8 @@ class Dialect:
     longest_text: int | None
     """In bytes; binary values may have half as many."""
     random_text: str
+    load_order: str
+    """Where a deletion rewrites whole blocks, rows that expire together should share them."""
 
     def stored_name(self, name: str) -> str:
         """The spelling under which an ordinary name can be queried without quotes."""
@@ -40,6 +42,7 @@ DUCKDB = Dialect(
     longest_name=None,
     longest_text=None,
     random_text="CAST(UUID() AS VARCHAR)",
+    load_order="",
 )
 
 SNOWFLAKE = Dialect(
@@ -50,4 +53,5 @@ SNOWFLAKE = Dialect(
     longest_name=255,
     longest_text=128 * 2**20,
     random_text="UUID_STRING()",
+    load_order="ORDER BY CAST(_expires_at AS DATE), _token",
 )

@@ -216,15 +216,17 @@ class Migration:
 
     def _retype(self, name: str, wanted: StoredColumn, shared: bool) -> str:
         source, public = self._name.source, self._relations.public
-        if shared:
+        gained_fields = self._only_gained_fields(wanted)
+        hides_own = self._is_private(name) and name in self._loaded_here()
+        if shared and not (gained_fields or hides_own):
             raise SchemaError(
                 f"{source}: its column {wanted.origin} needs the type {wanted.type.sql}, and "
                 f"{public} holds another for other tenants. Make the sources agree. If they all "
                 f"changed, drop {public} and {self._relations.ledger} to load them afresh."
             )
-        if self._is_private(name) or not self._holds_retained_values(name):
+        if self._is_private(name) or not (shared or self._holds_retained_values(name)):
             return f"DROP COLUMN {quote(name)}"
-        if self._only_gained_fields(wanted):
+        if gained_fields:
             return f"ALTER COLUMN {quote(name)} TYPE {wanted.type.sql}"
         superseded = self._stored_name(f"{wanted.name}__until_{self._ledger.version}")
         return f"RENAME COLUMN {quote(name)} TO {quote(superseded)}"

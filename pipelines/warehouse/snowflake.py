@@ -57,7 +57,8 @@ _FILES_IN_ONE_COPY = 1000
 _LONGEST_BOUND_TEXT = 500_000
 """Snowflake advises statements under 1 MB, bound values included."""
 _PROTECTED = re.compile(
-    r"^create or replace secure|(row access|aggregation|projection|join) policy |(tag|using) \(",
+    r"^create or replace secure |with tag \(|masking policy \S+ using"
+    r"|with (row access|aggregation|projection|join|privacy) policy ",
     re.IGNORECASE,
 )
 _DOES_NOT_EXIST = 2003

@@ -83,13 +83,34 @@ def test_what_a_user_drops_is_loaded_again(duckdb_loader, apply, damage):
     assert orders.reload_reason() is None
 
 
-def test_tenants_that_disagree_on_a_type_are_refused(duckdb_loader):
-    def tenant(source, kind):
-        cql = table(f"v {kind}").replace("shop.orders", source)
-        return duckdb_loader(cql, source, name=TargetName(source, "shop.everyone", "tenant"))
+def tenant(make, keyspace, cql):
+    source = f"{keyspace}.orders"
+    name = TargetName(source, "shop.everyone", "tenant")
+    return make(cql.replace("shop.", f"{keyspace}."), source, name=name)
 
-    first = tenant("a.orders", "text")
+
+def test_tenants_that_disagree_on_a_type_are_refused(duckdb_loader):
+    first = tenant(duckdb_loader, "a", table("v text"))
     first.load([(1, 0, "a")])
     with pytest.raises(SchemaError, match=r"b\.orders: its column v needs the type INTEGER"):
-        tenant("b.orders", "int").load([(1, 0, 5)])
+        tenant(duckdb_loader, "b", table("v int")).load([(1, 0, 5)])
     assert first.select() == [(1, 0, "a")]
+
+
+def test_tenants_gain_a_field_and_a_hash_one_after_the_other(duckdb_loader):
+    columns, row = "v frozen<place>, n int", {"p": 1, "c": 0, "v": {"city": "Oslo"}, "n": 5}
+    for keyspace in "ab":
+        tenant(duckdb_loader, keyspace, with_place("city text", columns)).load([row])
+    a, b = (tenant(duckdb_loader, k, with_place("city text, zip int", columns)) for k in "ab")
+    for one in (a, b):
+        one.rules(hash=("n",))
+
+    a.load([row])
+    assert a.select("tenant, v.city, length(n)") == [
+        ("a.orders", "Oslo", 64),
+        ("b.orders", "Oslo", None),
+    ]
+    assert b.reload_reason()
+    b.load([row])
+    assert b.select("v.zip, length(n)") == [(None, 64)] * 2
+    assert a.reload_reason() is None

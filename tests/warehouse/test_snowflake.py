@@ -54,6 +54,7 @@ def test_every_statement_of_a_table_s_life(fakesnow_loader, wire, apply):
     # Each of these would cost the table its grants and policies.
     assert not re.search("SWAP|DROP TABLE|DROP VIEW|REPLACE TABLE|RENAME TO", log)
     assert log.count("REPLACE VIEW") == log.count("COPY GRANTS")
+    assert "ORDER BY CAST(_expires_at AS DATE), _token" in transactions[0]
     assert "a value" not in log
     for login in wire.logins:
         assert login["AUTHENTICATOR"] == "SNOWFLAKE_JWT"
