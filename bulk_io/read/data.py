@@ -65,6 +65,7 @@ class DataFile:
         self._fetcher = fetcher
         self.compressor = ""
         self._raw_from = _NEVER_RAW
+        self._peeked: Run | None = None
         is_compressed = "CompressionInfo.db" in sstable.components
         if not is_compressed and "CRC.db" not in sstable.components:
             raise CorruptFileError(
@@ -79,14 +80,16 @@ class DataFile:
             if is_compressed:
                 self._read_compression(reader, sstable.version)
             else:
-                self._chunk_length, self.length = reader.integer(4), self._file.size
+                self.chunk_length, self.length = reader.integer(4), self._file.size
                 self._chunks = (entries.size - 4) // 4
             self._entries_start = reader.position
-            if not 0 < self._chunk_length <= _LARGEST_CHUNK:
-                raise ValueError(f"its chunk length is {self._chunk_length}")
-            # Compaction can leave one empty chunk at the end of a compressed file.
-            spare = self._chunks - -(-self.length // self._chunk_length)
-            if self.length <= 0 or not 0 <= spare <= is_compressed:
+            if not 0 < self.chunk_length <= _LARGEST_CHUNK:
+                raise ValueError(f"its chunk length is {self.chunk_length}")
+            # Compaction can leave an empty chunk at the end. Its checksum is zero.
+            needed = -(-self.length // self.chunk_length)
+            if not 0 < needed <= self._chunks or (
+                not is_compressed and self._read_entries(needed, self._chunks, ">u4").any()
+            ):
                 raise ValueError(f"it does not fit the length of {self._file.location}")
 
     def _read_compression(self, reader: Reader, version: str) -> None:
@@ -98,7 +101,7 @@ class DataFile:
             )
         for _ in range(2 * reader.integer(4)):
             reader.short_prefixed()  # an option's name or value
-        self._chunk_length = reader.integer(4)
+        self.chunk_length = reader.integer(4)
         if is_at_least(version, "na"):
             (self._raw_from,) = reader.unpack("I")
         self.length, self._chunks = reader.unpack("qi")
@@ -116,15 +119,15 @@ class DataFile:
         """For reading a few bytes: fetches one chunk at a time, and only when it is needed."""
         (chunks,) = self._chunk_ranges([span])
         fetches = (fetch for chunk in chunks for fetch in self._fetches(range(chunk, chunk + 1), 1))
-        return self._data([span], map(self._fetch, fetches))
+        return self._data([span], map(self._fetch_again, fetches))
 
     def _data(self, spans: Sequence[Span], runs: Iterator[Run]) -> Data:
-        return Data((self.compressor, self._chunk_length, self._raw_from, self.length), spans, runs)
+        return Data((self.compressor, self.chunk_length, self._raw_from, self.length), spans, runs)
 
     def _chunk_ranges(self, spans: Sequence[Span]) -> Iterator[range]:
         current = range(0)
         for start, end, _, _ in spans:
-            first, stop = start // self._chunk_length, -(-end // self._chunk_length)
+            first, stop = start // self.chunk_length, -(-end // self.chunk_length)
             if current and first > current.stop:
                 yield current
                 current = range(0)
@@ -141,7 +144,7 @@ class DataFile:
                 if stop >= self._chunks:
                     offsets = np.append(offsets, self._file.size)
             else:
-                offsets = np.minimum(np.arange(first, stop + 1) * self._chunk_length, self.length)
+                offsets = np.minimum(np.arange(first, stop + 1) * self.chunk_length, self.length)
                 checksums = self._read_entries(first, stop, ">u4").tolist()
             if len(offsets) != stop - first + 1 or (offsets[1:] < offsets[:-1]).any():
                 raise CorruptFileError(
@@ -165,6 +168,12 @@ class DataFile:
     def _fetch(self, fetch: _Fetch) -> Run:
         content = self._fetcher.read(self._file, fetch.offset, fetch.ends[-1], is_data=True)
         return fetch.first_chunk, content, fetch.ends, fetch.checksums
+
+    def _fetch_again(self, fetch: _Fetch) -> Run:
+        """Neighbouring probes often land in one chunk."""
+        if self._peeked is None or self._peeked[0] != fetch.first_chunk:
+            self._peeked = self._fetch(fetch)
+        return self._peeked
 
     def _ahead(self, fetches: Iterator[_Fetch], budget: int) -> Iterator[Run]:
         started: deque[tuple[Future[Run], int]] = deque()

@@ -38,9 +38,12 @@ def read_events(
     columns: Collection[str] | None = None,
     conceal: Conceal = lambda _, values: values,
     empty_as_null: bool = False,
+    values: bool = True,
     counters: ReadCounters | None = None,
 ) -> Iterator[pa.RecordBatch]:
     """Batches of events, in the file's order. `columns` leaves out the cells of all others.
+
+    Without `values`, `element` and `value` stay null, which is much faster.
 
     | Column | Meaning |
     |---|---|
@@ -68,7 +71,7 @@ def read_events(
     )
     data = opened.data.read(opened.spans_of([TokenRange()]))
     events = _kernel.Events(table, raw_layout(sstable, header, *slots), data)  # type: ignore[arg-type]
-    decoder = _Decoder(schema, static + regular, columns, conceal, empty_as_null)
+    decoder = _Decoder(schema, static + regular, columns, conceal, empty_as_null, values)
     while True:
         with parsing(sstable.data.location):
             arrays = events.next_batch()
@@ -84,6 +87,7 @@ class _Decoder:
     wanted: Collection[str] | None
     conceal: Conceal
     empty_as_null: bool
+    with_values: bool
 
     def decode(self, raw: pa.RecordBatch) -> pa.RecordBatch:
         names = pa.array([column.name for column in self.stored], pa.string())
@@ -133,6 +137,8 @@ class _Decoder:
 
     def _cells(self, raw: pa.RecordBatch) -> tuple[pa.Array, pa.Array]:
         elements = values = pa.nulls(raw.num_rows, pa.string())
+        if not self.with_values:
+            return elements, values
         for number in pc.unique(raw["column"]).drop_null().to_pylist():
             column = self._as_declared(self.stored[number])
             in_column = pc.equal(raw["column"], number).fill_null(False)

@@ -72,8 +72,10 @@ def _passing_filter(sstable: OpenSSTable, keys: pa.Array) -> pa.Array:
     if file is None or not 8 < file.size <= len(keys) * _INDEX_BYTES_FOR_A_KEY:
         return pa.arange(0, len(keys))
     in_words = not is_at_least(sstable.files.version, "na")
-    maybe = _kernel.may_hold(sstable.paged("Filter.db"), in_words, keys)
-    return pc.indices_nonzero(pa.array(maybe, pa.bool_()))
+    maybe = pa.array(_kernel.may_hold(sstable.paged("Filter.db"), in_words, keys), pa.bool_())
+    if sstable.files.version == "na":  # The layout changed within this version.
+        maybe = pc.or_(maybe, pa.array(_kernel.may_hold(sstable.paged("Filter.db"), True, keys)))
+    return pc.indices_nonzero(maybe)
 
 
 def _rows_of(
@@ -93,6 +95,9 @@ def _rows_of(
     starts = [partition.start + offset for offset, _, _ in blocks] + [partition.end]
     if starts != sorted(starts):
         raise ValueError("a row index is out of order")
+    probes = len(bounds) * len(blocks).bit_length() if sstable.files.version == "da" else 0
+    if probes * sstable.data.chunk_length > partition.end - partition.start:
+        return [partition]
 
     @cache
     def first_key(block: int) -> bytes:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from bulk_io import _kernel
-from bulk_io.errors import SourceError, ValueRefusedError
+from bulk_io.errors import RingsyncError, SourceError, UnsupportedError, ValueRefusedError
 from bulk_io.read.binary import damaged
 from bulk_io.read.data import DEFAULT_FETCH_SIZE, Data, Run
 from bulk_io.read.files import Fetcher, fetch_pool
@@ -34,7 +34,7 @@ RowKey = tuple[bytes, bytes]
 
 
 class ReplicaFailedError(Exception):
-    def __init__(self, node: Node, cause: SourceError) -> None:
+    def __init__(self, node: Node, cause: RingsyncError) -> None:
         self.node, self.cause = node, cause
 
 
@@ -123,7 +123,7 @@ def merge_replicas(
 def _blaming(node: Node) -> Iterator[None]:
     try:
         yield
-    except SourceError as error:
+    except (SourceError, UnsupportedError) as error:
         raise ReplicaFailedError(node, error) from error
 
 

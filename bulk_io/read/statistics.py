@@ -75,6 +75,11 @@ def read_statistics(sstable: SSTable, fetcher: Fetcher) -> Statistics:
         if not {_VALIDATION, _STATS, _HEADER} <= sections.keys():
             raise ValueError("a section is missing")
         partitioner = sections[_VALIDATION].short_prefixed().decode().rpartition(".")[2]
+        if partitioner == "LocalPartitioner":
+            raise UnsupportedError(
+                f"{sstable.data.location} belongs to a secondary index, and holds no table's "
+                "rows. Read the SSTables of the indexed table."
+            )
         try:
             header = _header(sections[_HEADER])
             return Statistics(partitioner, header, _stats(sections[_STATS], version))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulk_io.errors import NotEnoughReplicasError, RingsyncError, SourceError, TransientError
+from bulk_io.errors import NotEnoughReplicasError, RingsyncError, TransientError
 from bulk_io.read.files import Fetcher, ReadCounters
 from bulk_io.read.keys import STATIC_ROW, key_slices_schema, token_of, token_value
 from bulk_io.read.merge import Query, ReplicaFailedError, RowKey, Step, merge_replicas
@@ -48,7 +48,7 @@ class ReadTask:
     def batches(self, counters: ReadCounters | None = None) -> Iterator[pa.RecordBatch]:
         """The rows, each once, even if a replica has to be replaced on the way."""
         fetcher = Fetcher(counters or ReadCounters(), self.cache_scope)
-        failures: dict[Node, SourceError] = {}
+        failures: dict[Node, RingsyncError] = {}
         pending = [self.ranges if self.slices is None else self.slices]
         while pending:
             for step in self._steps(pending.pop(), fetcher, failures):
@@ -57,7 +57,7 @@ class ReadTask:
                     fetcher.counters.rows += step.batch.num_rows
                     yield step.batch
 
-    def choose_replicas(self, failures: Mapping[Node, SourceError]) -> list[Replica]:
+    def choose_replicas(self, failures: Mapping[Node, RingsyncError]) -> list[Replica]:
         chosen = []
         for quorum in self.quorums:
             working = [replica for replica in quorum.replicas if replica.node not in failures]
@@ -70,7 +70,7 @@ class ReadTask:
         self,
         wanted: Sequence[TokenRange] | pa.Table,
         fetcher: Fetcher,
-        failures: dict[Node, SourceError],
+        failures: dict[Node, RingsyncError],
     ) -> Iterator[Step]:
         resume_after: RowKey | None = None
         while True:
@@ -104,7 +104,7 @@ class ReadTask:
         columns = [[token], [key], [STATIC_ROW], [STATIC_ROW]]
         return pa.table(columns, schema=key_slices_schema(partitioner))
 
-    def _shortage(self, quorum: Quorum, failures: Mapping[Node, SourceError]) -> RingsyncError:
+    def _shortage(self, quorum: Quorum, failures: Mapping[Node, RingsyncError]) -> RingsyncError:
         failed = {r.node: failures[r.node] for r in quorum.replicas if r.node in failures}
         if failed and not quorum.absent:
             causes = list(failed.values())
