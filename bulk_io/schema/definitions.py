@@ -124,7 +124,7 @@ class Definition:
 
     def _set_option(self, token: Token, value: Token | Syntax) -> None:
         name = identifier(token)
-        if isinstance(value, Tree):
+        if not isinstance(value, Token):
             texts = [constant(each) for each in value.children]
             self.options[name] = dict(zip(texts[::2], texts[1::2], strict=True))
         elif name == "id":

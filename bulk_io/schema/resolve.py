@@ -10,7 +10,7 @@ from lark import Token
 from bulk_io.errors import UnsupportedError
 from bulk_io.schema.definitions import Definition, Field
 from bulk_io.schema.names import TableName
-from bulk_io.schema.statements import Syntax, constant, fault, identifier
+from bulk_io.schema.statements import MAX_NESTING, Syntax, constant, fault, identifier
 from bulk_io.schema.table import Column, DroppedColumn, TableSchema
 from bulk_io.schema.types import (
     NATIVE_NAMES,
@@ -25,7 +25,6 @@ from bulk_io.schema.types import (
     is_multi_cell,
 )
 
-MAX_NESTING = 100
 MAX_TYPES_IN_TABLE = 200_000
 """With user types written out, which can double the size at each level."""
 
@@ -146,7 +145,7 @@ class _TypeResolver:
         *keyspace, name = map(identifier, tokens)
         plain = not keyspace and not tokens[0].startswith('"')
         native = "text" if name == "varchar" else name
-        if plain and native in NATIVE_NAMES - {"empty"}:
+        if plain and native in NATIVE_NAMES and native != "empty":
             return Native(native)
         found = self._find_type(TableName(keyspace[0] if keyspace else self._keyspace, name))
         if found:

@@ -5,13 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
-from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
+from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from bulk_io.errors import SchemaError
 
-Syntax = Tree[Any]
+MAX_NESTING = 100
+
+
+class Syntax(Protocol):
+    """A node of Lark's tree. Its rule in cql.lark says what each child is."""
+
+    data: str
+    children: list[Any]
+
 
 _PIECE = re.compile(
     r"""
@@ -52,6 +60,7 @@ def parse_statements(text: str) -> Iterator[Syntax]:
     """Names in the trees are tokens that know their line in `text`."""
     for line, statement, code in _split(re.sub(r"\r\n?", "\n", text)):
         if _PARSED.match(statement):
+            _check_nesting(code, line)
             yield _parse(statement, line)
         elif not _IGNORED.match(statement):
             start = len(statement) - len(statement.lstrip())
@@ -103,6 +112,16 @@ def _split(text: str) -> Iterator[tuple[int, str, str]]:
             kept, code = [], []
 
 
+def _check_nesting(code: str, line: int) -> None:
+    """Before parsing, whose tree takes far more memory than the text."""
+    depth = 0
+    for bracket in re.finditer(r"[<(]|([>)])", code):
+        depth = max(depth - 1, 0) if bracket[1] else depth + 1
+        if depth > 2 * MAX_NESTING:
+            at = line + code.count("\n", 0, bracket.start())
+            raise LineError(at, f"types nest more than {MAX_NESTING} deep")
+
+
 def _parse(statement: str, first_line: int) -> Syntax:
     try:
         tree = _parser().parse(statement)
@@ -123,7 +142,7 @@ def _explain(error: UnexpectedInput, statement: str) -> str:
         found = f"{word[0] if word else ''!r} does not belong here"
     names: set[str] = set()
     if isinstance(error, UnexpectedToken | UnexpectedCharacters) and error.interactive_parser:
-        names = error.interactive_parser.accepts()
+        names = error.interactive_parser.accepts()  # type: ignore[no-untyped-call]
     patterns = {each.name: each.pattern for each in _parser().terminals}
     expected = sorted(
         _EXPECTED.get(name) or repr(patterns[name].value)

@@ -59,7 +59,7 @@ class SidecarClient(Transport):
 
     def disks(self) -> list[answers.Disk]:
         """Sidecar 0.3.0 and later."""
-        return self._get("/system/disk-info", list[answers.Disk], "SYSTEM:READ")
+        return self._get("/system/disk-info", list[answers.Disk], "SYSTEM")
 
     def table_stats(self, table: TableName) -> answers.TableStats:
         return self._get(f"/cassandra{table_path(table)}/stats", answers.TableStats, "STATS")

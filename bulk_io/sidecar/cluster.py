@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +39,7 @@ from bulk_io.sidecar.transport import AccessDeniedError, SidecarError
 FEW_RETRIES = 3
 """For calls that another node can stand in for."""
 _NODES_AT_ONCE = 32
+_NOT_FOR_DATA = re.compile(r"squashfs|iso9660|erofs|\w*tmpfs|ramfs|nfs\d?|cifs|smb\w*|fuse.*")
 
 Result = TypeVar("Result")
 Item = TypeVar("Item")
@@ -164,7 +166,7 @@ class SidecarCluster:
         return Topology(place_replicas(partitioner, tokens, replication), None, by_id)
 
     def disk_use(self) -> tuple[dict[str, list[Disk]], dict[str, str]]:
-        """By node address: its disks, or else why it does not tell."""
+        """By node address: its data disks, or else why it does not tell."""
         members = self.members()
         live = [member for member in members if member.up]
         disks, errors = on_each(live, lambda member: member.client.with_retries(1).disks())
@@ -172,7 +174,7 @@ class SidecarCluster:
         for member, error in errors.items():
             too_old = error.status == 404
             reasons[member.node.address] = "it needs Sidecar 0.3.0" if too_old else str(error)
-        return {member.node.address: each for member, each in disks.items()}, reasons
+        return {member.node.address: data_disks(each) for member, each in disks.items()}, reasons
 
     def _member(self, entries: list[RingEntry], contacts: Mapping[str, SidecarClient]) -> Member:
         entry, tokens = entries[0], frozenset(entry.token for entry in entries)
@@ -212,6 +214,13 @@ class SidecarCluster:
         return (
             f"{missing} Name one of: {', '.join(known[:8])}" if known else f"{missing} Create it."
         )
+
+
+def data_disks(disks: Iterable[Disk]) -> list[Disk]:
+    """The Sidecar lists every mount and does not say which hold data: the largest local ones."""
+    local = [disk for disk in disks if disk.total and not _NOT_FOR_DATA.fullmatch(disk.type)]
+    largest = max((disk.total for disk in local), default=0)
+    return [disk for disk in local if disk.total * 2 >= largest]
 
 
 def on_each(

@@ -51,7 +51,9 @@ def _certificates(content: bytes, password: str | None) -> list[x509.Certificate
 def _private_key(content: bytes, password: str | None) -> PrivateKeyTypes:
     secret = password.encode() if password else None
     if _PEM in content:
-        return serialization.load_pem_private_key(content, secret)
+        return serialization.load_pem_private_key(
+            content, secret if b"ENCRYPTED" in content else None
+        )
     if key := pkcs12.load_pkcs12(content, secret).key:
         return key
     raise ValueError("no key")

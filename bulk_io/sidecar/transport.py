@@ -143,7 +143,7 @@ class Transport:
         if status == 401:
             remedy = "Give a client certificate (`tls.cert`) or a `token` that it knows."
             return AccessDeniedError(self.address, reason, remedy, status)
-        if status == 403 and "keyspace" not in explanation.lower():
+        if status == 403 and "forbidden keyspace" not in explanation.lower():
             role = f"the role {self.connection.role!r}" if self.connection.role else "your role"
             remedy = f"Grant {needs} to {role}." if needs else f"Check the grants of {role}."
             return AccessDeniedError(self.address, reason, remedy, status)

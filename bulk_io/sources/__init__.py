@@ -7,7 +7,6 @@ import re
 import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import TYPE_CHECKING
 
 from bulk_io.errors import UsageError
@@ -49,12 +48,12 @@ def open_source(
         cql: The login for the one query of drop times.
     """
     # The kinds of source are imported late: they are heavy, and the reader imports this package.
-    from bulk_io.sources.schema_files import read_schema_file
+    from bulk_io.sources.schema_files import GivenSchema
 
     listed = [locations] if isinstance(locations, str | os.PathLike) else locations
     texts = [os.fspath(location) for location in listed]
     level = Consistency.parse(consistency)
-    given_schema = None if schema is None else partial(read_schema_file, os.fspath(schema))
+    given_schema = None if schema is None else GivenSchema(os.fspath(schema))
     kinds = {bool(re.match(r"\s*https?://", text, re.IGNORECASE)) for text in texts}
     if len(kinds) != 1:
         raise UsageError("Give either Sidecar URLs or directories as the source, and at least one.")

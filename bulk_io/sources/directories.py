@@ -138,7 +138,7 @@ class DirectorySource:
             schema = self.given_schema().table(table)
         elif files := own or _schema_files(self._roots()):
             catalog = read_schema_file(files[0])
-            schema = catalog.table(table, _base_catalog(catalog, table, Folder(files[0].parent)))
+            schema = catalog.table(table, _base_catalog(catalog, table, folders, self._roots()))
         else:
             raise SchemaError(
                 f"{folders[0].place} has no {SCHEMA_FILE}, and SSTables do not name their key "
@@ -166,8 +166,12 @@ class DirectorySource:
 
 def _live(table: TableName, folders: list[Folder]) -> list[Folder]:
     """An empty folder is an empty table only where Cassandra's own layout says so."""
+    has_files = any(folder.holds_sstables() for folder in folders)
     for folder in folders:
         entries = folder.place.entries()
+        if not has_files and "snapshots" in entries and "backups" not in entries:
+            names = ", ".join((folder.place / "snapshots").entries())
+            raise SourceError(f"{folder.place} holds only snapshots. Name one of them: {names}.")
         if not (folder.table_id or folder.holds_sstables() or MANIFEST in entries):
             raise SourceError(
                 f"{folder.place} holds no SSTables of {table}. Name the directory that holds "
@@ -200,15 +204,21 @@ def _schema_files(places: Iterable[Location]) -> list[Location]:
     return sorted(times, key=lambda file: -times[file])
 
 
-def _base_catalog(catalog: Catalog, view: TableName, folder: Folder) -> Catalog | None:
+def _base_catalog(
+    catalog: Catalog, view: TableName, folders: Sequence[Folder], roots: Sequence[Location]
+) -> Catalog | None:
     """A view's schema.cql has no column types; the same snapshot of its base table does."""
     base = catalog.base_of(view)
-    if base is None or base in catalog.names() or not folder.is_snapshot:
+    if base is None or base in catalog.names():
         return None
-    keyspace = folder.table_directory.parent
-    siblings = [Folder(keyspace / name) for name in keyspace.entries()]
-    bases = [each.snapshot(folder.place.name) for each in siblings if each.table_name == base.table]
-    return next(map(read_schema_file, _schema_files(each.place for each in bases)), None)
+    snapshots = [folder for folder in folders if folder.is_snapshot]
+    # The file may lie in another data directory than any part of the view's snapshot.
+    keyspaces = {folder.table_directory.parent for folder in snapshots}
+    keyspaces |= {root / base.keyspace for root in roots if base.keyspace}
+    siblings = [Folder(keyspace / name) for keyspace in keyspaces for name in keyspace.entries()]
+    bases = [sibling for sibling in siblings if sibling.table_name == base.table]
+    places = [each.snapshot(folder.place.name).place for each in bases for folder in snapshots[:1]]
+    return next(map(read_schema_file, _schema_files(places)), None)
 
 
 def _names_if_permitted(directory: Location) -> Iterable[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -92,14 +92,14 @@ class Location:
 
     def entries(self, recursive: bool = False) -> dict[str, Entry]:
         """By name; none if this is no directory. One that may not be read is an error."""
-        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         with self.reaching():
-            if self.is_local and Path(self.path).is_file():
-                return {}
-            infos = self.filesystem.get_file_info(selector)
-        start = len(self.path.rstrip("/")) + 1
-        # A link that leads nowhere stays in, so that reading it fails.
-        entries = (_entry(info.path[start:], info) for info in infos)
+            if self.is_local and not recursive:
+                entries = _local_entries(self.path)
+            else:
+                selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+                start = len(self.path.rstrip("/")) + 1
+                infos = self.filesystem.get_file_info(selector)
+                entries = [_entry(info.path[start:], info) for info in infos]
         return {entry.name: entry for entry in sorted(entries, key=lambda entry: entry.name)}
 
     def read_bytes(self, most: int) -> bytes:
@@ -169,6 +169,19 @@ class StoredFile:
 
 def local_file(path: str | os.PathLike[str], size: int) -> StoredFile:
     return StoredFile(Location(path), size)
+
+
+def _local_entries(path: str) -> list[Entry]:
+    """pyarrow leaves out a link that leads nowhere, which would hide a lost SSTable."""
+    entries = []
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(path) as items:
+        for item in items:
+            try:
+                status = item.stat()
+                entries.append(Entry(item.name, item.is_dir(), status.st_size, status.st_mtime))
+            except FileNotFoundError:
+                entries.append(Entry(item.name, False, 0, 0))
+    return entries
 
 
 def _entry(name: str, info: Any) -> Entry:

@@ -1,4 +1,4 @@
-"""Reads a file of CQL statements."""
+"""Reads files of CQL statements."""
 
 from __future__ import annotations
 
@@ -11,13 +11,30 @@ from bulk_io.sources.files import Location
 _parsed = lru_cache(maxsize=8)(parse_schema)
 
 
-def read_schema_file(file: str | Location) -> Catalog:
-    place = Location(file) if isinstance(file, str) else file
-    entry = place.stat()
+class GivenSchema:
+    """The file that the user named. It is read once, since it may be a pipe."""
+
+    def __init__(self, location: str) -> None:
+        self._location = location
+        self._content: bytes | None = None
+
+    def __call__(self) -> Catalog:
+        file = Location(self._location)
+        if self._content is None:
+            self._content = _read(file)
+        return _parsed(self._content, str(file))
+
+
+def read_schema_file(file: Location) -> Catalog:
+    return _parsed(_read(file), str(file))
+
+
+def _read(file: Location) -> bytes:
+    entry = file.stat()
     if entry is None or entry.is_directory:
         raise SchemaError(
-            f"There is no schema file {place}. Name a snapshot's schema.cql, or a file that holds "
+            f"There is no schema file {file}. Name a snapshot's schema.cql, or a file that holds "
             "the output of DESCRIBE KEYSPACE ... WITH INTERNALS."
         )
-    check_schema_size(entry.size, str(place))
-    return _parsed(place.read_bytes(MAX_SCHEMA_BYTES), str(place))
+    check_schema_size(entry.size, str(file))
+    return file.read_bytes(MAX_SCHEMA_BYTES)

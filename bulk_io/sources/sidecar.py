@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 from uuid import UUID
 
 from bulk_io.errors import (
-    CorruptFileError,
     NotEnoughReplicasError,
     RingsyncError,
-    SchemaError,
     SourceError,
     SourceUnavailableError,
     TransientError,
@@ -23,10 +21,10 @@ from bulk_io.errors import (
 from bulk_io.ring.consistency import Consistency, local_nodes
 from bulk_io.ring.model import Node
 from bulk_io.ring.placement import ring_nodes
-from bulk_io.schema.catalog import MAX_SCHEMA_BYTES, Catalog, parse_schema
+from bulk_io.schema.catalog import Catalog
 from bulk_io.schema.names import TableName, parse_table_name
 from bulk_io.schema.table import TableSchema
-from bulk_io.sidecar.client import SidecarFile, check_snapshot_name
+from bulk_io.sidecar.client import check_snapshot_name
 from bulk_io.sidecar.cluster import (
     FEW_RETRIES,
     Member,
@@ -38,28 +36,12 @@ from bulk_io.sidecar.cluster import (
 from bulk_io.sidecar.settings import CqlLogin
 from bulk_io.sidecar.transport import AccessDeniedError, SidecarError, SidecarUnavailableError
 from bulk_io.sources import SHORTEST_SNAPSHOT_TTL, SNAPSHOT_PREFIX, new_snapshot_name
-from bulk_io.sources.components import (
-    LARGEST_MANIFEST,
-    MANIFEST,
-    SCHEMA_FILE,
-    group_sstables,
-    manifest_sstables,
-)
-from bulk_io.sources.drops import StatedDrops, drops_of, stated_drops, with_drops
-from bulk_io.sources.model import Replica, SSTable, TableSnapshot
+from bulk_io.sources.drops import StatedDrops, stated_drops, with_drops
+from bulk_io.sources.model import Replica, TableSnapshot
+from bulk_io.sources.node_snapshots import Listing, drops_in_snapshot, find_snapshot, take_snapshot
 
 if TYPE_CHECKING:
     from cassandra.cluster import Session
-
-
-@dataclass(frozen=True)
-class _Listing:
-    """One node's part of a snapshot."""
-
-    sstables: tuple[SSTable, ...]
-    table_id: UUID | None
-    schema_file: SidecarFile | None
-    started: str | None = None
 
 
 @dataclass
@@ -92,20 +74,7 @@ class SidecarSource:
         stored, schema, topology = self._locate(table)
         asked = self._made.setdefault((stored.keyspace, name), set())
 
-        def create(member: Member) -> _Listing:
-            member.identify()
-            started = _generation(member)
-            asked.add(member)
-            if not member.client.create_snapshot(stored, name, self.snapshot_ttl):
-                asked.discard(member)
-                raise UsageError(
-                    f"{member.node.address} already has a snapshot {name} of {stored}. Choose a "
-                    "new name, or ask to read the existing snapshot."
-                )
-            listing = _list(member, stored, name)
-            # With a restart in between, there is no telling on which side the snapshot lies.
-            return replace(listing, started=started if started == _generation(member) else None)
-
+        create = partial(take_snapshot, table=stored, name=name, ttl=self.snapshot_ttl, asked=asked)
         try:
             snapshot = self._gather(schema, topology, name, create)
             _, schema_now, topology_now = self._locate(table)
@@ -121,11 +90,7 @@ class SidecarSource:
 
     def reopen(self, table: str, name: str) -> TableSnapshot:
         stored, schema, topology = self._locate(table)
-
-        def find(member: Member) -> _Listing:
-            member.identify()
-            return _list(member, stored, name, check_manifest=True)
-
+        find = partial(find_snapshot, table=stored, name=name)
         return self._gather(schema, topology, check_snapshot_name(name), find)
 
     def release(self, table: str, name: str) -> None:
@@ -185,7 +150,7 @@ class SidecarSource:
         schema: TableSchema,
         topology: Topology,
         name: str,
-        call: Callable[[Member], _Listing],
+        call: Callable[[Member], Listing],
     ) -> TableSnapshot:
         table = TableName(schema.keyspace, schema.name)
         members = self._holders(topology, list(topology.members.values()))
@@ -216,16 +181,19 @@ class SidecarSource:
         )
 
     def _with_history(
-        self, schema: TableSchema, table_id: UUID | None, listings: list[_Listing]
+        self, schema: TableSchema, table_id: UUID | None, listings: list[Listing]
     ) -> TableSchema:
         """Adds the id and the drop times, which the Sidecar's schema lacks."""
         table = TableName(schema.keyspace, schema.name)
         stated = stated_drops(self.dropped_columns, schema)
-        # Only texts that give the id give the drops too: schema.cql and DESCRIBE WITH INTERNALS.
-        is_stated = stated is not None or bool(self.given_schema and schema.id)
-        recorded = None if self.cql else _drops_in_snapshot(schema, listings)
-        if recorded is None and (self.cql or not is_stated):
-            recorded = self._drops_over_cql(table, table_id)
+        recorded = None if self.cql else drops_in_snapshot(schema, listings)
+        if recorded is None and (self.cql or stated is None):
+            try:
+                recorded = self._drops_over_cql(table, table_id)
+            except SourceError:
+                # A given file that has the table's id has its drops too, up to when it was saved.
+                if self.cql or schema.id is None or schema.id != table_id:
+                    raise
         return replace(with_drops(schema, stated, recorded), id=table_id or schema.id)
 
     def _drops_over_cql(self, table: TableName, table_id: UUID | None) -> dict[str, int]:
@@ -268,66 +236,6 @@ class SidecarSource:
             error = none_answered(errors.values(), "Some nodes did not answer")
             kind = SourceUnavailableError if isinstance(error, TransientError) else SourceError
             raise kind(f"{table}: snapshot {name} was not cleared everywhere. {error}")
-
-
-def _list(member: Member, table: TableName, name: str, check_manifest: bool = False) -> _Listing:
-    client = member.client
-    listed = client.with_retries(FEW_RETRIES).list_snapshot(table, name)
-    if not listed:
-        reason = f"it has no snapshot {name} of {table}"
-        raise SidecarError(client.address, reason, "`nodetool listsnapshots` shows the names.")
-    directories: dict[int, dict[str, SidecarFile]] = defaultdict(dict)
-    for file in listed:
-        served = client.snapshot_file(table.keyspace, name, file)
-        directories[file.data_dir_index][file.file_name] = served
-    # With several data directories, each of these two lands in just one.
-    anywhere = {name: file for files in directories.values() for name, file in files.items()}
-    if MANIFEST not in anywhere:
-        reason = f"snapshot {name} is half made: it has no {MANIFEST}"
-        raise SidecarUnavailableError(client.address, reason, "Take a new snapshot.")
-    try:
-        sstables = [each for files in directories.values() for each in group_sstables(files)]
-        if check_manifest:
-            _check_manifest(anywhere[MANIFEST], sstables)
-    except CorruptFileError as error:
-        raise SidecarError(client.address, str(error).rstrip(".")) from None
-    table_id = listed[0].table_name.partition("-")[2]
-    return _Listing(
-        tuple(sstables), UUID(table_id) if table_id else None, anywhere.get(SCHEMA_FILE)
-    )
-
-
-def _check_manifest(manifest: SidecarFile, sstables: Sequence[SSTable]) -> None:
-    if content := _if_served(manifest, LARGEST_MANIFEST):
-        expected = set(manifest_sstables(content, manifest.location))
-        if missing := expected - {sstable.name for sstable in sstables}:
-            raise CorruptFileError(f"{min(missing)} is in {MANIFEST}, but not in the snapshot.")
-
-
-def _drops_in_snapshot(schema: TableSchema, listings: list[_Listing]) -> Mapping[str, int] | None:
-    file = next((each.schema_file for each in listings if each.schema_file), None)
-    if file and (content := _if_served(file, MAX_SCHEMA_BYTES)):
-        with suppress(SchemaError):  # A view's file lacks its base table.
-            return drops_of(parse_schema(content).table(TableName(schema.keyspace, schema.name)))
-    return None
-
-
-def _if_served(file: SidecarFile, most: int) -> bytes | None:
-    """By default the Sidecar lists manifest.json and schema.cql, but refuses to serve them."""
-    try:
-        return replace(file, client=file.client.with_retries(1)).read(0, min(file.size, most))
-    except SidecarError:
-        return None
-
-
-def _generation(member: Member) -> str | None:
-    """Gossip's number for this run of the node's Cassandra, from the node itself."""
-    try:
-        states = member.client.with_retries(1).gossip().values()
-    except SidecarError:
-        return None
-    own = sorted({each.generation or "" for each in states if each.host_id == member.node.id})
-    return ",".join(own) or None
 
 
 def _placement(topology: Topology) -> object:

@@ -1,3 +1,4 @@
+import os
 import random
 from uuid import UUID
 
@@ -9,6 +10,7 @@ from bulk_io.schema.definitions import ALWAYS
 from bulk_io.schema.names import TableName, parse_table_name
 from bulk_io.schema.table import Column, DroppedColumn
 from bulk_io.schema.types import ListOf, MapOf, Native, TupleOf, UserType, VectorOf
+from bulk_io.sources.schema_files import GivenSchema
 
 INT, TEXT = Native("int"), Native("text")
 ID = "5b608090-e03d-11eb-b4c1-d335f841c590"
@@ -24,6 +26,16 @@ CREATE TABLE shop.orders (   /* one row; for each order */
     "Note" varchar,
     PRIMARY KEY (customer, placed)
 ) WITH CLUSTERING ORDER BY (placed DESC) AND comment = 'it''s; -- fine';
+"""
+ALTERED = f"""CREATE KEYSPACE shop WITH replication = {{'class': 'SimpleStrategy', 'a': 1}};
+ALTER TABLE shop.orders DROP total USING TIMESTAMP 10;
+ALTER TABLE shop.orders ADD (total vector<float, 3>, tags map<int, 'UTF8Type'>);
+ALTER TABLE shop.orders RENAME placed TO at;
+ALTER TYPE shop.address ADD city tuple<text, list<int>>;
+CREATE INDEX ON shop.orders (keys(tags));
+CREATE MATERIALIZED VIEW shop.v AS SELECT * FROM orders WHERE at > 1 PRIMARY KEY (at, customer);
+CREATE TABLE shop.c (k int PRIMARY KEY, v int) WITH COMPACT STORAGE AND id = {ID};
+ALTER TABLE shop.c DROP COMPACT STORAGE;
 """
 
 
@@ -237,16 +249,29 @@ def test_errors_name_the_line(text, message):
 
 def test_damaged_text_gives_a_table_or_a_message():
     generator = random.Random(1)
-    pieces = [*TYPED.split(), *"();,<>'\".", "$$", "/*", "ALTER TABLE shop.orders", "DROP", "ADD"]
+    pieces = [
+        *(TYPED + ALTERED).split(),
+        *"();,<>'\".",
+        "$$",
+        "/*",
+        "ALTER TABLE shop.orders",
+        "DROP",
+        "ADD",
+    ]
     outcomes = set()
-    for _ in range(500):
-        start = generator.randrange(len(TYPED))
-        text = TYPED[:start] + generator.choice(pieces) + TYPED[start + generator.randrange(12) :]
+    for _ in range(int(os.environ.get("RINGSYNC_FUZZ_INPUTS", 500))):
+        text = generator.choice([TYPED, TYPED + ALTERED])
+        for _ in range(generator.randint(1, 3)):
+            start = generator.randrange(len(text))
+            text = text[:start] + generator.choice(pieces) + text[start + generator.randrange(12) :]
         try:
-            outcomes.add(table(text, "shop.orders").name)
+            catalog = parse_schema(text)
+            for name in catalog.names():
+                catalog.table(name)
+            outcomes.add(catalog.table("shop.orders").name)
         except RingsyncError as error:
             outcomes.add(type(error))
-    assert outcomes == {"orders", SchemaError}
+    assert outcomes - {UnsupportedError} == {"orders", SchemaError}
 
 
 def test_names_are_taken_as_typed_then_in_lower_case():
@@ -264,3 +289,10 @@ def test_names_are_taken_as_typed_then_in_lower_case():
 def test_other_text_is_not_a_table_name(text):
     with pytest.raises(UsageError, match=r"keyspace\.table"):
         parse_table_name(text)
+
+
+def test_an_oversized_schema_is_refused_before_it_is_read(tmp_path):
+    with (tmp_path / "huge.cql").open("wb") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(SchemaError, match="larger than 64 MiB"):
+        GivenSchema(file.name)()

@@ -1,0 +1,141 @@
+"""One node's part of a snapshot, through its Sidecar."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from uuid import UUID
+
+from bulk_io.errors import (
+    CorruptFileError,
+    SchemaError,
+    UsageError,
+)
+from bulk_io.schema.catalog import MAX_SCHEMA_BYTES, parse_schema
+from bulk_io.schema.names import TableName
+from bulk_io.schema.table import TableSchema
+from bulk_io.sidecar.client import SidecarFile
+from bulk_io.sidecar.cluster import (
+    FEW_RETRIES,
+    Member,
+)
+from bulk_io.sidecar.transport import SidecarError, SidecarUnavailableError
+from bulk_io.sources import SHORTEST_SNAPSHOT_TTL, SNAPSHOT_PREFIX, new_snapshot_name
+from bulk_io.sources.components import (
+    LARGEST_MANIFEST,
+    MANIFEST,
+    SCHEMA_FILE,
+    group_sstables,
+    manifest_sstables,
+)
+from bulk_io.sources.drops import drops_of
+from bulk_io.sources.model import SSTable
+
+
+@dataclass(frozen=True)
+class Listing:
+    sstables: tuple[SSTable, ...]
+    table_id: UUID | None
+    schema_file: SidecarFile | None
+    started: str | None = None
+
+
+def take_snapshot(
+    member: Member, table: TableName, name: str, ttl: timedelta | None, asked: set[Member]
+) -> Listing:
+    """Adds the node to `asked` from the moment that it may hold the snapshot."""
+    member.identify()
+    started = _generation(member)
+    live = set() if name.startswith(SNAPSHOT_PREFIX) else _live_files(member, table)
+    asked.add(member)
+    if not member.client.create_snapshot(table, name, ttl):
+        asked.discard(member)
+        raise UsageError(
+            f"{member.node.address} already has a snapshot {name} of {table}. Choose a new name, "
+            "or ask to read the existing snapshot."
+        )
+    listing = _list(member, table, name)
+    if {sstable.name for sstable in listing.sstables} < live:
+        raise UsageError(
+            f"{member.node.address} still lists the files of an earlier snapshot {name}, so rows "
+            "would be missing. Choose a new name each time."
+        )
+    # With a restart in between, there is no telling on which side the snapshot lies.
+    return replace(listing, started=started if started == _generation(member) else None)
+
+
+def find_snapshot(member: Member, table: TableName, name: str) -> Listing:
+    member.identify()
+    return _list(member, table, name, check_manifest=True)
+
+
+def _live_files(member: Member, table: TableName) -> set[str]:
+    """A name that the user chose may have been used before, and the Sidecar would repeat its old
+    listing. A brief snapshot under a new name shows what the listing must hold."""
+    name = new_snapshot_name()
+    try:
+        member.client.create_snapshot(table, name, 5 * SHORTEST_SNAPSHOT_TTL)
+        return {sstable.name for sstable in _list(member, table, name).sstables}
+    finally:
+        member.client.with_retries(1).clear_snapshot(table, name)
+
+
+def _list(member: Member, table: TableName, name: str, check_manifest: bool = False) -> Listing:
+    client = member.client
+    listed = client.with_retries(FEW_RETRIES).list_snapshot(table, name)
+    if not listed:
+        reason = f"it has no snapshot {name} of {table}"
+        raise SidecarError(client.address, reason, "`nodetool listsnapshots` shows the names.")
+    directories: dict[int, dict[str, SidecarFile]] = defaultdict(dict)
+    for file in listed:
+        served = client.snapshot_file(table.keyspace, name, file)
+        directories[file.data_dir_index][file.file_name] = served
+    # With several data directories, each of these two lands in just one.
+    anywhere = {name: file for files in directories.values() for name, file in files.items()}
+    if MANIFEST not in anywhere:
+        reason = f"snapshot {name} is half made: it has no {MANIFEST}"
+        raise SidecarUnavailableError(client.address, reason, "Take a new snapshot.")
+    try:
+        sstables = [each for files in directories.values() for each in group_sstables(files)]
+        if check_manifest:
+            _check_manifest(anywhere[MANIFEST], sstables)
+    except CorruptFileError as error:
+        raise SidecarError(client.address, str(error).rstrip(".")) from None
+    table_id = listed[0].table_name.partition("-")[2]
+    return Listing(tuple(sstables), UUID(table_id) if table_id else None, anywhere.get(SCHEMA_FILE))
+
+
+def _check_manifest(manifest: SidecarFile, sstables: Sequence[SSTable]) -> None:
+    if content := _if_served(manifest, LARGEST_MANIFEST):
+        expected = set(manifest_sstables(content, manifest.location))
+        if missing := expected - {sstable.name for sstable in sstables}:
+            raise CorruptFileError(f"{min(missing)} is in {MANIFEST}, but not in the snapshot.")
+
+
+def drops_in_snapshot(schema: TableSchema, listings: list[Listing]) -> Mapping[str, int] | None:
+    file = next((each.schema_file for each in listings if each.schema_file), None)
+    if file and (content := _if_served(file, MAX_SCHEMA_BYTES)):
+        with suppress(SchemaError):  # A view's file lacks its base table.
+            return drops_of(parse_schema(content).table(TableName(schema.keyspace, schema.name)))
+    return None
+
+
+def _if_served(file: SidecarFile, most: int) -> bytes | None:
+    """By default the Sidecar lists manifest.json and schema.cql, but refuses to serve them."""
+    try:
+        return replace(file, client=file.client.with_retries(1)).read(0, min(file.size, most))
+    except SidecarError:
+        return None
+
+
+def _generation(member: Member) -> str | None:
+    """Gossip's number for this run of the node's Cassandra, from the node itself."""
+    try:
+        states = member.client.with_retries(1).gossip().values()
+    except SidecarError:
+        return None
+    own = sorted({each.generation or "" for each in states if each.host_id == member.node.id})
+    return ",".join(own) or None

@@ -1,0 +1,55 @@
+from dataclasses import dataclass
+
+import pytest
+
+import bulk_io
+from bulk_io.sidecar import transport
+from bulk_io.testing.cql import temporary_keyspace
+
+
+@dataclass(frozen=True)
+class Table:
+    keyspace: str
+    rows: list
+
+    @property
+    def name(self):
+        return f"{self.keyspace}.t"
+
+    def read(self, source, **options):
+        return bulk_io.read(source, self.name, **options).read_all().to_pylist()
+
+    def snapshots(self, sandbox):
+        """The names on any node's disk."""
+        directories = (data for node in sandbox.nodes for data in node.data_directories)
+        return {s.name for data in directories for s in data.glob(f"{self.keyspace}/*/snapshots/*")}
+
+
+@pytest.fixture(scope="module")
+def table(sandbox, cql):
+    """At RF 3, with a column that was dropped and added again."""
+    with temporary_keyspace(sandbox, cql, 3) as keyspace:
+        cql.execute(f"CREATE TABLE {keyspace}.t (p int PRIMARY KEY, v text)")
+        for key in range(20):
+            cql.execute(f"INSERT INTO {keyspace}.t (p, v) VALUES ({key}, 'stale')")
+        sandbox.flush(keyspace)
+        cql.execute(f"ALTER TABLE {keyspace}.t DROP v")
+        cql.execute(f"ALTER TABLE {keyspace}.t ADD v text")
+        cql.execute(f"INSERT INTO {keyspace}.t (p, v) VALUES (1, 'fresh')")
+        yield Table(keyspace, [row._asdict() for row in cql.execute(f"SELECT * FROM {keyspace}.t")])
+
+
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    monkeypatch.setattr(transport, "FIRST_WAIT_SECONDS", 0.005)
+    monkeypatch.setattr(transport, "_silent_at", {})
+
+
+@pytest.fixture
+def closed_port():
+    """A port of ours on which nothing listens."""
+    import socket
+
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
