@@ -12,6 +12,7 @@ from uuid import uuid4
 
 from bulk_io._kernel import PAGE_SIZE
 from bulk_io.errors import CorruptFileError
+from bulk_io.read.kept import KeptFile
 from bulk_io.sources.model import ByteFile
 
 _FETCH_THREADS = 16
@@ -47,6 +48,8 @@ class Fetcher:
             )
         if length == 0:
             return b""
+        if isinstance(file, KeptFile) and (kept := file.recall(offset, length)):
+            return kept
         content = file.read(offset, length)
         with _lock:
             self.counters.requests += 1

@@ -244,12 +244,12 @@ class Extractor:
             yield task
 
     def _changed_files(self, work: _Work, node: str) -> list[tuple[TokenRange, ChangedFile]]:
-        in_snapshot = {id(sstable) for sstable in self._snapshot.replicas[node].sstables}
         files = []
         for file in work.plan.changed[node]:
             sstable = work.survey.sstables[node][file.id]
-            holder = node if id(sstable) in in_snapshot else None
-            files.append((file.span, ChangedFile(sstable, holder)))
+            live = work.survey.live[node].get(file.id)
+            holder, twin = node if sstable is live else None, live.data.location if live else None
+            files.append((file.span, ChangedFile(sstable, holder, twin)))
         return files
 
     def _ways(self, work: _Work) -> dict[str, Way]:

@@ -30,6 +30,8 @@ class Survey:
     listing: Listing
     sstables: Mapping[str, Mapping[str, SSTable]]
     """By node and file id: live files, backups, and the vanished files that can still be read."""
+    live: Mapping[str, Mapping[str, SSTable]]
+    """Likewise, the snapshot's own files."""
     new_backups: tuple[SSTable, ...]
     fetched: Traffic
 
@@ -62,7 +64,7 @@ def survey(
         nodes=nodes,
     )
     fetched = Traffic.of(surveyor.counters)
-    return Survey(listing, surveyor.sstables, tuple(surveyor.new_backups), fetched)
+    return Survey(listing, surveyor.sstables, surveyor.live, tuple(surveyor.new_backups), fetched)
 
 
 def replica_map(snapshot: TableSnapshot) -> dict[str, tuple[TokenRange, ...]]:
@@ -97,6 +99,7 @@ class _Surveyor:
         self._pool, self._earlier = pool, earlier
         self.counters = ReadCounters()
         self.sstables: dict[str, dict[str, SSTable]] = {}
+        self.live: dict[str, dict[str, SSTable]] = {}
         self.new_backups: list[SSTable] = []
 
     def list_node(
@@ -105,7 +108,7 @@ class _Surveyor:
         node = replica.node.id
         known = {file.id: file for file in cursor.files} if cursor else {}
         ids = self._pool.map(self._identify, replica.sstables)
-        live = dict(zip(ids, replica.sstables, strict=True))
+        live = self.live[node] = dict(zip(ids, replica.sstables, strict=True))
         appeared = sorted(live.keys() - known.keys())
         descriptions = self._pool.map(lambda id_: self._describe(node, id_, live[id_]), appeared)
         described = dict(zip(appeared, descriptions, strict=True))

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from bulk_io.errors import SourceError, TransientError
 from bulk_io.read.changes import changed_slices
 from bulk_io.read.files import ReadCounters
+from bulk_io.read.kept import KeptBytes
 from bulk_io.read.keys import key_slices_schema, normalize_slices, token_value
 from bulk_io.read.task import ReadTask
 from bulk_io.ring.model import Partitioner, TokenRange
-from bulk_io.sources.model import SSTable
+from bulk_io.sources.model import Replica, SSTable
 from pipelines.sync.pause import require_unpaused_at
 from pipelines.sync.replicas import ReplicaLostError
 from pipelines.sync.results import Traffic
@@ -29,6 +30,8 @@ class ChangedFile:
     sstable: SSTable
     node: str | None
     """Set if it is read from this run's snapshot on that node."""
+    twin: str | None = None
+    """The location of the same Data.db in this run's snapshot, if it is there."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,8 @@ def run_task(task: SyncTask) -> Staged:
     slices, why_scanned = None, None
     if not task.scans:
         try:
-            slices = _dirty_slices(task, counters)
+            keeping = _fetching_once(task)
+            slices, read = _dirty_slices(keeping, counters), keeping.read
         except SourceError as error:
             if isinstance(error, TransientError):
                 raise
@@ -84,6 +88,25 @@ def run_task(task: SyncTask) -> Staged:
         estimated_bytes=read.estimated_bytes,
         why_scanned=why_scanned,
     )
+
+
+def _fetching_once(task: SyncTask) -> SyncTask:
+    """The lookup takes from memory what was fetched for the changed files' keys."""
+    kept, twins = KeptBytes(), {file.twin for file in task.changed}
+
+    def sharing(replica: Replica) -> Replica:
+        sstables = (
+            kept.keeping(each, each.data.location) if each.data.location in twins else each
+            for each in replica.sstables
+        )
+        return replace(replica, sstables=tuple(sstables))
+
+    changed = tuple(
+        replace(file, sstable=kept.keeping(file.sstable, file.twin)) if file.twin else file
+        for file in task.changed
+    )
+    quorums = tuple(replace(q, replicas=tuple(map(sharing, q.replicas))) for q in task.read.quorums)
+    return replace(task, changed=changed, read=replace(task.read, quorums=quorums))
 
 
 def _dirty_slices(task: SyncTask, counters: ReadCounters) -> pa.Table:
