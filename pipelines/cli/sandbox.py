@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from bulk_io.errors import UsageError
+
 app = typer.Typer(
     help="Run a throwaway Cassandra cluster on loopback.",
     no_args_is_help=True,
@@ -20,12 +22,17 @@ def up(
     nodes: Annotated[
         int | None, typer.Option(min=1, max=3, help="Nodes of a new sandbox.  [default: 1]")
     ] = None,
+    for_tests: Annotated[
+        bool, typer.Option("--for-tests", help="The tests' three nodes, one for each file format.")
+    ] = False,
 ) -> None:
     """Start the nodes, and return when they are ready. The first run downloads Cassandra."""
     from bulk_io.testing.sandbox import Sandbox
-    from bulk_io.testing.settings import CQL_PORT
+    from bulk_io.testing.settings import CQL_PORT, MIXED_FORMAT_NODES
 
-    for node in Sandbox.up(directory, nodes).nodes:
+    if for_tests and nodes is not None:
+        raise UsageError("--for-tests always starts three nodes. Leave out --nodes.")
+    for node in Sandbox.up(directory, MIXED_FORMAT_NODES if for_tests else nodes).nodes:
         typer.echo(
             f"node {node.number}: CQL {node.address}:{CQL_PORT}, "
             f"Sidecar stand-in {node.sidecar_url}, data in {node.data_directories[0]}"

@@ -1,13 +1,18 @@
 """The stand-in must be as awkward as the Sidecar, or clients would pass here and fail there."""
 
+import subprocess
 import time
 import uuid
+from pathlib import Path
 
 import httpx
 import pytest
 import xxhash
 
+from bulk_io.schema.catalog import parse_schema
+from bulk_io.testing.control import LOGGING_OPTION
 from bulk_io.testing.cql import temporary_keyspace
+from bulk_io.testing.java import java_command
 from bulk_io.testing.node import Served
 
 
@@ -94,3 +99,31 @@ def test_upload_and_import(http, space, sandbox, cql):
     assert answer.json()["success"]
     assert [row.k for row in cql.execute(f"SELECT k FROM {space}.copy")] == [7]
     assert not (sandbox.node(1).staging_directory / upload_id).exists()
+
+
+def test_the_sidecars_own_schema_text_means_what_the_stand_ins_does(http, sandbox, cql, keyspace):
+    """The stand-in answers with DESCRIBE, and the Sidecar with the Java driver's rendering."""
+    for statement in (
+        'TYPE {}."Inner" (a int, "select" frozen<list<text>>)',
+        'TYPE {}.outer (i frozen<"Inner">, t tuple<int, duration>)',
+        """TABLE {}."Odd" (a text, "B b" varint, c timeuuid, d frozen<map<int, "Inner">>,
+            s set<inet> STATIC, u outer, "quo""te" list<frozen<outer>>, span duration, n date,
+            PRIMARY KEY ((a, "B b"), c, d)) WITH CLUSTERING ORDER BY (c DESC, d ASC)
+            AND default_time_to_live = 60 AND gc_grace_seconds = 7 AND comment = 'it''s; ok'""",
+        'INDEX ON {}."Odd" (n)',
+        "TABLE {}.base (k int PRIMARY KEY, v text)",
+        "MATERIALIZED VIEW {0}.by_v AS SELECT * FROM {0}.base "
+        "WHERE v IS NOT NULL AND k IS NOT NULL PRIMARY KEY (v, k)",
+    ):
+        cql.execute(f"CREATE {statement.format(keyspace)}")
+    source = Path(__file__).with_name("DriverSchema.java")
+    command = java_command(LOGGING_OPTION, str(source), sandbox.node(1).address, keyspace)
+    text = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "WITH REPLICATION = { 'class'" in text
+    theirs = parse_schema(text)
+    ours = parse_schema(http.get(f"/keyspaces/{keyspace}/schema").json()["schema"])
+    assert theirs.names() == ours.names()
+    strategy = {"class": "org.apache.cassandra.locator.NetworkTopologyStrategy"}
+    assert theirs.replication(keyspace) == ours.replication(keyspace) | strategy
+    for name in ours.names():
+        assert theirs.table(name) == ours.table(name)

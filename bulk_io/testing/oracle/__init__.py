@@ -7,7 +7,7 @@ in order, null apart from empty, and each row as often as Cassandra gives it.
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 from cassandra.cluster import Session
@@ -15,7 +15,7 @@ from cassandra.cluster import Session
 from bulk_io.testing.oracle.copies import column_values
 from bulk_io.testing.oracle.wire import select
 
-Rows = pa.Table | Iterable[pa.RecordBatch]
+Rows: TypeAlias = pa.Table | Iterable[pa.RecordBatch]
 _SHOWN = 10
 
 

@@ -51,7 +51,7 @@ class AccessControl:
     def check(self, method: str, path: str, headers: Message, common_name: str | None) -> None:
         """Raises 401 for a stranger, and 403, which names no permission, for a missing grant."""
         token = headers.get("Authorization", "").removeprefix("Bearer ")
-        known = [name for name in (common_name, token) if name in self.roles]
+        known = [name for name in (common_name, token) if name and name in self.roles]
         if not known:
             raise HttpError(401, "Unauthorized")
         roles = self.roles[known[0]]
