@@ -20,7 +20,7 @@ from bulk_io.errors import (
 )
 from bulk_io.ring.consistency import Consistency, local_nodes
 from bulk_io.ring.model import Node
-from bulk_io.ring.placement import ring_nodes
+from bulk_io.ring.placement import replication_factors, ring_nodes
 from bulk_io.schema.catalog import Catalog
 from bulk_io.schema.names import TableName, parse_table_name
 from bulk_io.schema.table import TableSchema
@@ -101,11 +101,8 @@ class SidecarSource:
         if name == self.existing_snapshot or not name.startswith(SNAPSHOT_PREFIX):
             return None
         for stored in spellings:
-            if self.cluster.catalog(stored.keyspace):
-                members = self.cluster.members(stored.keyspace)
-                if self.consistency.is_local and self.datacenter:
-                    members = self._holders(self.cluster.topology(stored.keyspace), members)
-                return self._clear(stored, name, members)
+            if catalog := self.cluster.catalog(stored.keyspace):
+                return self._clear(stored, name, self._in_reach(stored.keyspace, catalog))
         return None  # With the keyspace gone, no endpoint reaches it, and it is left to its TTL.
 
     def cql_session(self) -> AbstractContextManager[Session]:
@@ -137,13 +134,20 @@ class SidecarSource:
         except NotEnoughReplicasError as error:
             raise NotEnoughReplicasError(f"{stored}: {error}") from None
 
-    def _holders(self, topology: Topology, members: Sequence[Member]) -> list[Member]:
-        """Those of `members` that the consistency level may use."""
+    def _in_reach(self, keyspace: str, catalog: Catalog) -> list[Member]:
+        """Every node of the datacenters that are read, since replicas may have moved there."""
+        members = self.cluster.members(keyspace)
+        names = set(replication_factors(catalog.replication(keyspace)))
+        if self.consistency.is_local and self.datacenter in names:
+            names = {str(self.datacenter)}
+        return [member for member in members if {"", member.node.datacenter} & names]
+
+    def _holders(self, topology: Topology) -> list[Member]:
+        """The nodes that the consistency level may use."""
         nodes: Sequence[Node] = ring_nodes(topology.ring)
         if self.consistency.is_local:
             nodes = local_nodes(nodes, self.datacenter)
-        ids = {node.id for node in nodes}
-        return [member for member in members if member.node.id in ids]
+        return [topology.members[node.id] for node in nodes]
 
     def _gather(
         self,
@@ -153,7 +157,7 @@ class SidecarSource:
         call: Callable[[Member], Listing],
     ) -> TableSnapshot:
         table = TableName(schema.keyspace, schema.name)
-        members = self._holders(topology, list(topology.members.values()))
+        members = self._holders(topology)
         started_at = datetime.now(UTC)
         listings, errors = on_each([member for member in members if member.up], call)
         finished_at = datetime.now(UTC)
