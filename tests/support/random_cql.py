@@ -191,6 +191,7 @@ def random_value(rng, cql_type, *, key=False, filled=False):
             count = cql_type.dimension
             return _sequence("[]", [inner(cql_type.parts[0], filled=True) for _ in range(count)])
         case "map":
+            size = size or int(key)  # Cassandra takes {} for a set in a descending key
             pairs = [(k, inner(cql_type.parts[1])) for k in distinct(cql_type.parts[0])]
             text = ", ".join(f"{k.cql}: {v.cql}" for k, v in pairs)
             return Value(f"{{{text}}}", [(k.arrow, v.arrow) for k, v in pairs])
