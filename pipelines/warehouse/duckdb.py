@@ -22,7 +22,7 @@ from pipelines.warehouse.errors import WarehouseError, WarehouseUnavailableError
 from pipelines.warehouse.layout import StoredColumn
 from pipelines.warehouse.model import StagedFile, TargetName
 from pipelines.warehouse.names import OWN_SCHEMA, Relation
-from pipelines.warehouse.session import Parameters, Session, local_path, ordered
+from pipelines.warehouse.session import Parameters, Session, local_path
 from pipelines.warehouse.sql_warehouse import Select, SqlWarehouse
 
 _TEMPORARY = ""
@@ -139,11 +139,9 @@ class _DuckDbSession(Session):
         with self._translated():
             return self._connection.execute(sql, parameters).fetchall()
 
-    def stream(
-        self, sql: str, parameters: Parameters = (), order_by: str = ""
-    ) -> Iterator[pa.RecordBatch]:
+    def stream(self, sql: str, parameters: Parameters = ()) -> Iterator[pa.RecordBatch]:
         with self._translated():
-            result = self._connection.sql(ordered(sql, order_by), params=parameters or None)
+            result = self._connection.sql(sql, params=parameters or None)
             if result is None:
                 raise WarehouseError(f"{self._label}: the statement returns no rows. Use SELECT.")
             reader = result.to_arrow_reader(_BATCH_ROWS)

@@ -84,7 +84,7 @@ class Warehouse(Protocol):
     def status(self, name: TargetName) -> TableStatus: ...
 
     def rows(self, target: Target, tokens: TokenRange) -> Iterator[pa.RecordBatch]:
-        """The live rows of a range, in key order and in the form of `Preparation.schema`.
+        """The live rows of a range, in any order and in the form of `Preparation.schema`.
 
         Where the partition key is hashed, each call reads the whole table.
         """

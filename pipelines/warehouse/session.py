@@ -38,10 +38,8 @@ class Session(ABC):
     def fetch(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]: ...
 
     @abstractmethod
-    def stream(
-        self, sql: str, parameters: Parameters = (), order_by: str = ""
-    ) -> Iterator[pa.RecordBatch]:
-        """At least one batch. `order_by` lists selected columns."""
+    def stream(self, sql: str, parameters: Parameters = ()) -> Iterator[pa.RecordBatch]:
+        """At least one batch."""
 
     @abstractmethod
     def name(self, relation: Relation) -> str:
@@ -120,10 +118,6 @@ class Session(ABC):
             with suppress(WarehouseError):
                 self.execute("ROLLBACK")
             raise
-
-
-def ordered(select: str, order_by: str) -> str:
-    return f"{select} ORDER BY {order_by}" if order_by else select
 
 
 @contextmanager

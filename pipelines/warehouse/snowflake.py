@@ -30,7 +30,7 @@ from pipelines.warehouse.far_dates import check_far_dates
 from pipelines.warehouse.layout import StoredColumn, own_columns
 from pipelines.warehouse.model import StagedFile, TargetName
 from pipelines.warehouse.names import OWN_SCHEMA, Relation
-from pipelines.warehouse.session import Parameters, Session, local_path, ordered
+from pipelines.warehouse.session import Parameters, Session, local_path
 from pipelines.warehouse.snowflake_sql import account_object, literal
 from pipelines.warehouse.sql_warehouse import SqlWarehouse
 
@@ -167,10 +167,8 @@ class _SnowflakeSession(Session):
         with self._run(sql, parameters) as cursor:
             return [tuple(row) for row in cursor.fetchall()]
 
-    def stream(
-        self, sql: str, parameters: Parameters = (), order_by: str = ""
-    ) -> Iterator[pa.RecordBatch]:
-        with self._run(ordered(sql, order_by), parameters) as cursor:
+    def stream(self, sql: str, parameters: Parameters = ()) -> Iterator[pa.RecordBatch]:
+        with self._run(sql, parameters) as cursor:
             names = [column.name for column in cursor.description]
             times = [FIELD_ID_TO_NAME[column.type_code] == "TIME" for column in cursor.description]
             if not any(times):
@@ -182,7 +180,7 @@ class _SnowflakeSession(Session):
             f"TO_VARCHAR({name}, 'HH24:MI:SS.FF9') AS {name}" if is_time else name
             for name, is_time in zip(map(quote, names), times, strict=True)
         )
-        with self._run(ordered(f"SELECT {listed} FROM {result}", order_by)) as cursor:
+        with self._run(f"SELECT {listed} FROM {result}") as cursor:
             for batch in self._batches(cursor):
                 pairs = zip(batch.columns, times, strict=True)
                 yield pa.record_batch([_times(c) if is_time else c for c, is_time in pairs], names)

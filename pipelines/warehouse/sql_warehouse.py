@@ -10,7 +10,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from bulk_io.read.keys import key_slices_schema
 from bulk_io.ring.model import TokenRange
@@ -21,7 +20,7 @@ from pipelines.warehouse.changes import Writer
 from pipelines.warehouse.dialect import Dialect
 from pipelines.warehouse.errors import OutcomeUnknownError, WarehouseError
 from pipelines.warehouse.inspection import check_ownership, reload_reason
-from pipelines.warehouse.layout import KEY_COLUMNS, Layout, lay_out, staged_schema
+from pipelines.warehouse.layout import Layout, lay_out, staged_schema
 from pipelines.warehouse.ledger import LedgerTable, instant_parameter, instant_text
 from pipelines.warehouse.migration import Migration
 from pipelines.warehouse.model import (
@@ -82,14 +81,18 @@ class SqlWarehouse(ABC):
                     selects.append(f"SELECT {KEYS} FROM {table} AS t WHERE {where.sql}")
                     parameters += where.parameters
             if selects:
-                yield from session.stream(
-                    f"SELECT {KEYS} FROM ({' UNION ALL '.join(selects)}) AS e", parameters, KEYS
-                )
+                union = f"SELECT {KEYS} FROM ({' UNION ALL '.join(selects)}) AS e"
+                yield from session.stream(f"{union} ORDER BY {KEYS}", parameters)
 
-        stored = pa.schema(zip(KEY_COLUMNS, schema.types, strict=False))
-        for keys in self._keyed(target, TokenRange(), select, stored):
-            real = KeySeal(target).unseal(keys)
-            yield pa.record_batch([*real.columns, real[2]], schema=schema)
+        seal = KeySeal(target)
+        batches: Iterable[pa.RecordBatch] = (
+            seal.unseal(pa.record_batch([*keys.columns, keys[2]], schema.names).cast(schema))
+            for keys in self._read(name.source, select)
+            if keys.num_rows
+        )
+        if seal.partition and (due := list(batches)):
+            batches = pa.Table.from_batches(due).sort_by("_token").to_batches()
+        yield from batches
 
     def apply(self, target: Target, changes: ChangeSet) -> Applied:
         layout = lay_out(target, self.dialect)
@@ -134,7 +137,8 @@ class SqlWarehouse(ABC):
         layout = lay_out(target, self.dialect)
         columns = layout.columns + layout.sync_columns
         schema = staged_schema(layout.staged_columns)
-        stored_tokens = TokenRange() if KeySeal(target).partition else tokens
+        seal = KeySeal(target)
+        stored_tokens = TokenRange() if seal.partition else tokens
         where = in_ranges("t", [stored_tokens], target.partitioner) & live_rows(
             "t", target.name, self.dialect, retains=target.mode == "retain"
         )
@@ -143,9 +147,16 @@ class SqlWarehouse(ABC):
         def select(session: Session) -> Iterator[pa.RecordBatch]:
             table = session.name(Relations.of(target.name).public)
             sql = f"SELECT {listed} FROM {table} AS t WHERE {where.sql}"
-            return session.stream(sql, where.parameters, KEYS)
+            return session.stream(sql, where.parameters)
 
-        return self._keyed(target, tokens, select, schema)
+        for found in self._read(target.name.source, select):
+            blanks = [pa.nulls(found.num_rows)] * (len(schema) - len(columns))
+            batch = pa.record_batch(found.columns + blanks, schema.names).cast(schema)
+            if seal.partition:
+                real = seal.unseal(batch.select(["_token", "_partition_key"]))
+                batch = batch.filter(within(real["_token"], [tokens], target.partitioner))
+            if batch.num_rows:
+                yield batch
 
     def query(self, sql: str) -> Iterator[pa.RecordBatch]:
         return self._read("query", lambda session: session.stream(sql))
@@ -154,21 +165,6 @@ class SqlWarehouse(ABC):
         """Goes by the table as it stands, which may have been loaded in another mode."""
         retains = self.dialect.stored_name("_deleted_at") in columns
         return live_rows("t", name, self.dialect, retains=retains)
-
-    def _keyed(
-        self, target: Target, tokens: TokenRange, select: Select, schema: pa.Schema
-    ) -> Iterator[pa.RecordBatch]:
-        """The selected rows in the order of their real keys, with null in the columns they lack."""
-
-        def typed(batch: pa.RecordBatch) -> pa.RecordBatch:
-            blanks = [pa.nulls(batch.num_rows)] * (len(schema) - batch.num_columns)
-            return pa.record_batch(batch.columns + blanks, schema.names).cast(schema)
-
-        seal = KeySeal(target)
-        batches = (typed(b) for b in self._read(target.name.source, select) if b.num_rows)
-        return (
-            _in_key_order(seal, batches, tokens) if seal.partition or seal.clustering else batches
-        )
 
     def _read(self, label: str, select: Select) -> Iterator[pa.RecordBatch]:
         with self.session(label) as session:
@@ -188,25 +184,6 @@ class SqlWarehouse(ABC):
             "The table is whole either way. Run the sync again; it goes on from the ledger.\n"
             f"  {error}"
         ) from error
-
-
-def _in_key_order(
-    seal: KeySeal, batches: Iterable[pa.RecordBatch], tokens: TokenRange
-) -> Iterator[pa.RecordBatch]:
-    """The warehouse can neither select nor sort by keys that are sealed, so that is done here."""
-    rows, keys = [], []
-    for batch in batches:
-        real = seal.unseal(batch.select(KEY_COLUMNS))
-        inside = within(real["_token"], [tokens], seal.target.partitioner)
-        rows.append(batch.filter(inside))
-        keys.append(real.filter(inside))
-    if rows:
-        order = pc.sort_indices(
-            pa.Table.from_batches(keys), [(k, "ascending") for k in KEY_COLUMNS]
-        )
-        for batch in pa.Table.from_batches(rows).take(order).to_batches():
-            if batch.num_rows:
-                yield batch
 
 
 def _write(session: Session, layout: Layout, changes: ChangeSet) -> Applied:

@@ -34,6 +34,7 @@ ORDERS = "CREATE TABLE shop.orders (p int, c int, v text, PRIMARY KEY (p, c));"
 # Enough rows that a few changes stay pending under `apply: deferred`.
 BALLAST = [(1000 + p, 0, "ballast") for p in range(400)]
 FEW = "p < 1000"
+KEY_ORDER = [("_token", "ascending"), ("_clustering_key", "ascending")]
 
 
 def table(columns):
@@ -165,12 +166,12 @@ class Loader:
             self.warehouse.rows(self.target, TokenRange()), preparation.schema
         )
         [stored] = stored.combine_chunks().to_batches()
-        expected = preparation.comparable(self.prepared(rows))
-        expected = expected.sort_by([("_token", "ascending"), ("_clustering_key", "ascending")])
-        for (name, found), wanted in zip(
-            _plain(preparation.comparable(stored)).items(), _plain(expected).values(), strict=True
-        ):
-            assert found == wanted, f"{name} holds {found}, not {wanted}"
+        found, wanted = (
+            _plain(preparation.comparable(side).sort_by(KEY_ORDER))
+            for side in (stored, self.prepared(rows))
+        )
+        for name, values in wanted.items():
+            assert found[name] == values, f"{name} holds {found[name]}, not {values}"
 
     def _token(self, p):
         if self.target.source.partition_key[0].name in self.target.columns.hash:
