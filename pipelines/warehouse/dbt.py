@@ -16,7 +16,10 @@ def dbt_sources(
     config: Config, tables: Iterable[str], asset_key: Callable[[str], list[str]]
 ) -> dict[str, Any]:
     """One source for each schema. Names are quoted, so that reserved words work too."""
-    dialect = SNOWFLAKE if config.warehouse.snowflake else DUCKDB
+    snowflake = config.warehouse.snowflake
+    dialect = SNOWFLAKE if snowflake else DUCKDB
+    # With DuckDB, the database is the file that dbt's profile opens.
+    database = {"database": account_object(snowflake.database)[1:-1]} if snowflake else {}
     schemas: dict[str, dict[str, dict[str, Any]]] = {}
     for table in sorted(tables):
         settings = config.table(table)
@@ -36,7 +39,7 @@ def dbt_sources(
         "sources": [
             {
                 "name": schema,
-                "database": _database(config),
+                **database,
                 "schema": dialect.stored_name(schema),
                 "quoting": {"database": True, "schema": True, "identifier": True},
                 "tables": [
@@ -47,10 +50,3 @@ def dbt_sources(
             for schema, entries in sorted(schemas.items())
         ],
     }
-
-
-def _database(config: Config) -> str:
-    if (snowflake := config.warehouse.snowflake) is None:
-        assert config.warehouse.duckdb is not None
-        return config.warehouse.duckdb.name.partition(".")[0]
-    return account_object(snowflake.database)[1:-1]

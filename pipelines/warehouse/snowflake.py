@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -53,6 +54,8 @@ _SESSION_PARAMETERS = {
     "CLIENT_TELEMETRY_ENABLED": False,
     "CLIENT_OUT_OF_BAND_TELEMETRY_ENABLED": False,
 }
+_parsed_key = lru_cache(maxsize=4)(load_pem_private_key)
+"""Checking an RSA key costs more than the rest of a sign-in."""
 _FILES_IN_ONE_COPY = 1000
 _LONGEST_BOUND_TEXT = 500_000
 """Snowflake advises statements under 1 MB, bound values included."""
@@ -135,7 +138,7 @@ class SnowflakeWarehouse(SqlWarehouse):
         assert path is not None
         password = passphrase.get_secret_value().encode() if passphrase else None
         try:
-            return load_pem_private_key(path.read_bytes(), password)
+            return _parsed_key(path.read_bytes(), password)
         except (OSError, TypeError, ValueError, UnsupportedAlgorithm) as error:
             raise UsageError(
                 f"The private key {path} cannot be read: {error}\nwarehouse.snowflake needs a PEM "

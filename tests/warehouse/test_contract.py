@@ -4,13 +4,15 @@ import random
 from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pyarrow.fs import FileSystem
 
 from bulk_io.errors import UsageError
 from bulk_io.ring.model import Partitioner, TokenRange
 from pipelines.warehouse.errors import FenceLostError, NewerLedgerError, WarehouseError
-from pipelines.warehouse.model import WHOLE_TABLE, Applied, Ledger, TargetName
-from tests.support.loading import BALLAST, FEW, NOW, ORDERS, clustering_key, event
+from pipelines.warehouse.model import WHOLE_TABLE, Applied, Ledger, StagedFile, TargetName
+from tests.support.loading import BALLAST, FEW, NOW, ORDERS, clustering_key, event, table
 
 
 def test_slices_replace_their_rows_and_no_others(loader):
@@ -167,6 +169,19 @@ def test_staging_that_is_short_or_doubled_loads_nothing(plain_loader):
     with pytest.raises(WarehouseError, match="a key more than once"):
         orders.warehouse.apply(orders.target, replace(changes, rows=doubled))
     assert orders.ledger().version == 0
+
+
+def test_files_staged_in_object_storage(plain_loader, s3_location):
+    orders = plain_loader(table("v date"))
+    base, mark, options = s3_location.partition("?")
+    file = StagedFile(f"{base}/rows.parquet{mark}{options}", 1)
+    filesystem, path = FileSystem.from_uri(file.location)
+    changes = replace(orders.changes(replaced=WHOLE_TABLE), rows=[file])
+    with pytest.raises(WarehouseError, match="A staged file cannot be fetched"):
+        orders.warehouse.apply(orders.target, changes)
+    pq.write_table(pa.table(orders.prepared([(1, 0, 5_000_000)])), path, filesystem=filesystem)
+    orders.warehouse.apply(orders.target, changes)
+    orders.holds_exactly([(1, 0, 5_000_000)])
 
 
 def test_a_newer_ledger_is_refused(plain_loader):

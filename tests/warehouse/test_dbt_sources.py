@@ -26,13 +26,15 @@ def dbt_sources(tmp_path, warehouse, *options):
     ("warehouse", "relations"),
     [
         (SNOWFLAKE, ["RAW.CRM.Users", "RAW.SHOP.ORDER", "RAW.SHOP.ORDER__QUARANTINE"]),
-        ("{duckdb: wh.duckdb}", ["wh.crm.Users", "wh.shop.order", "wh.shop.order__quarantine"]),
+        ("{duckdb: wh.duckdb}", [".crm.Users", ".shop.order", ".shop.order__quarantine"]),
     ],
 )
 def test_sources_name_the_stored_tables_and_their_assets(tmp_path, warehouse, relations):
     sources = yaml.safe_load(dbt_sources(tmp_path, warehouse))["sources"]
     tables = [(source, table) for source in sources for table in source["tables"]]
-    assert [f"{s['database']}.{s['schema']}.{t['identifier']}" for s, t in tables] == relations
+    assert [
+        f"{s.get('database', '')}.{s['schema']}.{t['identifier']}" for s, t in tables
+    ] == relations
     keys = [t["config"]["meta"]["dagster"]["asset_key"] for _, t in tables if "config" in t]
     assert keys == [["crm", "Users"], ["shop", "order"]]
 
