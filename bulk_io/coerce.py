@@ -50,7 +50,7 @@ def coerce(array: pa.Array, cql_type: CqlType) -> pa.Array:
     Raises TypeError if no value of the array's type would fit, and ValueError if one does not.
     """
     target = arrow_type(cql_type)
-    if array.type == target:
+    if array.type.equals(target, check_metadata=True):  # which also compares nested field names
         return array
     if _types.is_null(array.type):
         return pa.nulls(len(array), target)

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from bulk_io.errors import UsageError
+from bulk_io.schema.names import parse_table_name
 from bulk_io.write.options import constant_or_column
 from pipelines.config_dagster import DagsterConfig
 from pipelines.config_file import read_model
@@ -220,14 +221,14 @@ class Config(Section):
         return self
 
     def writable(self, name: str) -> WriteBackConfig:
-        """The entry that allows writing to a table. Its own spelling of the name is what counts."""
-        name = unquoted(name)
-        entries = [entry for entry in self.write_back if entry.name.lower() == name.lower()]
+        """The entry that allows writing to a table."""
+        spellings = [str(each) for each in parse_table_name(name).spellings()]
+        entries = [entry for each in spellings for entry in self.write_back if entry.name == each]
         if not entries:
             raise UsageError(
                 f"{name} may not be written. List it under `write_back` to allow that."
             )
-        return next((entry for entry in entries if entry.name == name), entries[0])
+        return entries[0]
 
     def table(self, name: str) -> TableConfig:
         """The settings of one table: its own entry, or else the first pattern that matches."""

@@ -55,7 +55,7 @@ def _location(text: str, info: ValidationInfo) -> str:
     return text if "://" in text else str(_beside_file(Path(text), info))
 
 
-def _duration(value: Any) -> Any:
+def parse_duration(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *([a-z]+)", value.strip().lower())
@@ -89,6 +89,6 @@ LocalPath = Annotated[Path, AfterValidator(_beside_file)]
 Location = Annotated[Text, BeforeValidator(_path_text), AfterValidator(_location)]
 """A URI, or a path made absolute like a LocalPath."""
 Locations = Annotated[tuple[Location, ...], BeforeValidator(listed)]
-Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 Level = Annotated[Consistency, BeforeValidator(_consistency)]
 Share = Annotated[float, BeforeValidator(_share)]

@@ -32,6 +32,7 @@ def write(
     connection: Connection | None = None,
     threads: int | None = None,
     before_upload: Callable[[list[str]], None] | None = None,
+    before_import: Callable[[], None] | None = None,
     **options: Any,
 ) -> WriteResult:
     """Writes rows as the same INSERTs would, but as SSTables that the replicas import.
@@ -45,6 +46,7 @@ def write(
         connection: TLS, credentials, addresses and limits for the Sidecars.
         threads: How many tasks sort and encode at a time.
         before_upload: Gets the ids of the uploads, which a killed process would leave behind.
+        before_import: Is called once all uploads are in place. It may raise to call them off.
         options: The fields of `WriteOptions`, such as `consistency`, `timestamp`, `ttl`, `nulls`.
     """
     if unknown := options.keys() - WriteOptions.__dataclass_fields__.keys():
@@ -63,6 +65,8 @@ def write(
         before_upload(upload_ids)
     try:
         tasks = _stage_all(plan, upload_ids, numbered(schema, batches))
+        if before_import:
+            before_import()
     except BaseException:
         discard(plan, upload_ids)
         raise

@@ -14,6 +14,7 @@ from bulk_io.errors import UsageError, ValueRefusedError
 from bulk_io.schema.arrow import arrow_type
 from bulk_io.schema.table import Column
 from bulk_io.schema.types import CqlType, ListOf, MapOf, Native, SetOf, TupleOf, UserType, VectorOf
+from bulk_io.write.json_text import from_json, is_json_for
 from bulk_io.write.options import longest_ttl, ttl_range
 from bulk_io.write.shape import Shape
 
@@ -101,7 +102,7 @@ def _longest(shape: Shape, column: Column) -> int | None:
 
 
 def _stored(cql_type: CqlType, array: pa.Array) -> pa.Array:
-    array = coerce(array, cql_type)
+    array = (from_json if is_json_for(array.type, cql_type) else coerce)(array, cql_type)
     _check_text(array, cql_type)
     return array
 

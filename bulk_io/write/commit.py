@@ -36,12 +36,24 @@ class WriteResult:
     """Why each replica that lacks rows does, by address. No hints are kept, so repair it."""
     dry_run: bool = False
 
+    @property
+    def warnings(self) -> list[str]:
+        lacks = "would lack" if self.dry_run else "lacks"
+        return [
+            f"{address} {lacks} rows of {self.table} ({reason}). Run a repair once it is back."
+            for address, reason in self.missed.items()
+        ]
+
     def __str__(self) -> str:
         verb = "would be imported" if self.dry_run else "imported"
         return (
-            f"{self.table}: {self.rows:,} rows in {self.sstables:,} SSTables "
+            f"{self.table}: {_counted(self.rows, 'row')} in {_counted(self.sstables, 'SSTable')} "
             f"({self.bytes / 1e6:,.1f} MB) {verb} at {self.consistency}."
         )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def commit(plan: WritePlan, tasks: Sequence[Staged], upload_ids: Collection[str]) -> WriteResult:
@@ -73,8 +85,8 @@ def commit(plan: WritePlan, tasks: Sequence[Staged], upload_ids: Collection[str]
         missed=_missed(plan, tasks),
         dry_run=plan.options.dry_run,
     )
-    for address, reason in result.missed.items():
-        _log.warning("%s lacks rows of %s (%s). Repair it.", address, result.table, reason)
+    for warning in result.warnings:
+        _log.warning(warning)
     return result
 
 

@@ -16,7 +16,10 @@ from bulk_io.read.statistics import HEADER_EPOCH
 from bulk_io.ring.model import Partitioner
 from bulk_io.schema.table import Column, TableSchema
 from bulk_io.schema.types import CqlType, Native, is_multi_cell
+from bulk_io.write.json_text import is_json_for
 from bulk_io.write.options import WriteOptions, microseconds, seconds
+
+_UNNAMED_PANDAS_INDEX = "__index_level_0__"
 
 
 @dataclass(frozen=True)
@@ -126,7 +129,7 @@ def _match_columns(table: TableSchema, given: pa.Schema, time_columns: set[str])
         try:
             column = find_column(table, field.name)
         except UsageError:
-            if field.name in time_columns:
+            if field.name in time_columns or field.name == _UNNAMED_PANDAS_INDEX:
                 continue
             raise
         where = f"{table.qualified_name}, column {column.name}"
@@ -136,7 +139,8 @@ def _match_columns(table: TableSchema, given: pa.Schema, time_columns: set[str])
                 "Keep one."
             )
         try:
-            coerce(pa.nulls(0, field.type), column.type)
+            if not is_json_for(field.type, column.type):
+                coerce(pa.nulls(0, field.type), column.type)
         except TypeError as error:
             raise UsageError(f"{where}: {error}. Cast it before writing.") from None
         inputs[column.name] = field.name

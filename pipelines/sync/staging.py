@@ -158,7 +158,10 @@ def table_prefix(config: Config, table: str) -> str:
         if warehouse.snowflake
         else os.path.realpath(warehouse.duckdb or "")
     )
-    ledger = (place, config.table(table).into, table)
+    is_only_written = not any(entry.matches(table) for entry in config.tables) and any(
+        entry.name.lower() == table.lower() for entry in config.write_back
+    )
+    ledger = (place, None if is_only_written else config.table(table).into, table)
     return f"{table}-{hashlib.sha256(repr(ledger).encode()).hexdigest()[:8]}"
 
 

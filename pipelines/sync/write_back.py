@@ -1,0 +1,98 @@
+"""Writing to the tables under `write_back`, from the warehouse or from any Arrow data."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import closing
+from datetime import timedelta
+from typing import Any
+from uuid import uuid4
+
+import pyarrow as pa
+
+from bulk_io.errors import UsageError
+from bulk_io.sidecar.cluster import SidecarCluster
+from bulk_io.write.api import write
+from bulk_io.write.commit import WriteResult
+from bulk_io.write.uploads import IMPORT_SECONDS, delete_everywhere
+from pipelines.config import Config
+from pipelines.sync import lease
+from pipelines.sync.pause import require_unpaused
+from pipelines.sync.staging import Folder, table_prefix
+from pipelines.warehouse.factory import open_warehouse
+
+_IMPORTING = "importing"
+
+
+def write_back(
+    config: Config, table: str, *, dry_run: bool = False, owner: str | None = None, wait: float = 0
+) -> WriteResult:
+    """Runs the table's query and writes the rows. `wait` is for a table that is in use."""
+    entry = config.writable(table)
+    if entry.query is None:
+        raise UsageError(f"{entry.name} has no `query` under `write_back`. Add a SELECT.")
+
+    def rows(query: str) -> Generator[pa.RecordBatch]:
+        yield from open_warehouse(config.warehouse).query(query)
+
+    with closing(rows(entry.query)) as batches:
+        return write_listed(config, table, batches, owner=owner, wait=wait, dry_run=dry_run)
+
+
+def write_listed(
+    config: Config,
+    table: str,
+    data: Any,
+    *,
+    owner: str | None = None,
+    wait: float = 0,
+    dry_run: bool = False,
+    **options: Any,
+) -> WriteResult:
+    """`bulk_io.write` with the configuration's cluster, settings, pause switch and lease."""
+    entry, source = config.writable(table), config.source
+    cluster = SidecarCluster(source.locations, source.options()["connection"])
+    options = {"datacenter": source.datacenter} | entry.options() | options
+    if dry_run or entry.dry_run:
+        return write(data, cluster, entry.name, dry_run=True, **options)
+    require_unpaused(config, "writes")
+    name, _ = cluster.find_table(entry.name)
+    with lease.held(config, str(name), owner or f"write:{uuid4().hex[:8]}", wait=wait):
+        notes = _UploadNotes(config, str(name))
+        notes.clear_earlier(cluster, name.keyspace)
+
+        def before_import() -> None:
+            require_unpaused(config, "writes")
+            notes.add([_IMPORTING])
+
+        hooks: dict[str, Any] = {"before_upload": notes.add, "before_import": before_import}
+        result = write(data, cluster, entry.name, **hooks, **options)
+        if not result.missed:
+            notes.remove()
+        return result
+
+
+class _UploadNotes:
+    """A Sidecar neither lists uploads nor clears them, so a killed run's must be written down."""
+
+    def __init__(self, config: Config, table: str) -> None:
+        self._staging = Folder(config.staging)
+        self._prefix = f"uploads-{table_prefix(config, table)}-"
+        self._name = self._prefix + uuid4().hex
+        self._words: list[str] = []
+
+    def add(self, words: list[str]) -> None:
+        self._words += words
+        self._staging.write(self._name, " ".join(self._words).encode())
+
+    def remove(self) -> None:
+        self._staging.delete(self._name)
+
+    def clear_earlier(self, cluster: SidecarCluster, keyspace: str) -> None:
+        for name in (name for name in self._staging.names() if name.startswith(self._prefix)):
+            words = set((self._staging.read(name) or b"").decode(errors="replace").split())
+            # A node must not lose files that it may still be importing.
+            if _IMPORTING in words and self._staging.age(name) < timedelta(seconds=IMPORT_SECONDS):
+                continue
+            if delete_everywhere(cluster, keyspace, words - {_IMPORTING}):
+                self._staging.delete(name)
