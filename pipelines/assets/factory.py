@@ -1,5 +1,6 @@
 """From ringsync.yaml to Dagster's definitions, without contacting anything."""
 
+import warnings
 from pathlib import Path
 
 import dagster as dg
@@ -38,6 +39,8 @@ def ringsync_definitions(
                 f"Two configurations go by the name {cluster.group} in Dagster. "
                 "Give each its own, as in `dagster: {name: eu_west}`."
             )
+    # Dagster passes this argument by itself when it later resolves a sensor, and warns of it.
+    warnings.filterwarnings("ignore", "Parameter `owners` of initializer `SensorDefinition")
     return dg.Definitions.merge(*(part for each in clusters.values() for part in _parts(each)))
 
 

@@ -14,6 +14,7 @@ from pipelines.sync import lease
 from pipelines.sync.lease import TableBusyError
 from pipelines.sync.pause import PausedError
 from pipelines.sync.results import Progress
+from pipelines.sync.snapshots import SnapshotOutdatedError
 from pipelines.sync.tables import stored_name
 
 Context = dg.AssetExecutionContext | dg.AssetCheckExecutionContext | dg.OpExecutionContext
@@ -74,7 +75,8 @@ def explained(context: Context, config: Config) -> Iterator[None]:
 
 def is_worth_retrying(error: BaseException) -> bool:
     """A busy table has been waited for already, and a pause lasts until someone ends it."""
-    return isinstance(error, TransientError) and not isinstance(error, TableBusyError | PausedError)
+    passing = isinstance(error, TransientError | SnapshotOutdatedError)
+    return passing and not isinstance(error, TableBusyError | PausedError)
 
 
 def progress_log(context: Context) -> Callable[[Progress], None]:

@@ -56,12 +56,13 @@ def clean(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Clear the snapshots and staging files of dead runs. Tables in use are left alone."""
+    """Clear the snapshots, uploads and staging of dead runs. Tables in use are left alone."""
     from pipelines.cli.sync_output import Output
     from pipelines.config import load_config
     from pipelines.sync import lease
     from pipelines.sync.leftovers import release_kept, sweep, tables_with_leftovers
     from pipelines.sync.tables import resolve_tables
+    from pipelines.sync.write_back import sweep_uploads, tables_with_uploads
 
     config, output = load_config(config_file), Output(as_json)
     names = (
@@ -75,9 +76,14 @@ def clean(
             if everything:
                 cleanups.append(release_kept(config, table))
             output.cleaned(table, cleanups, lease.holder(config, table))
-    if not names and not as_json:
+    written = [] if tables else tables_with_uploads(config)
+    for table in written:
+        with output.about(table):
+            count = sweep_uploads(config, table)
+            typer.echo(f"{table}: dead writes whose uploads were cleared: {count}.", err=as_json)
+    if not names and not written and not as_json:
         typer.echo("Nothing to clear.")
-    output.exit(len(names))
+    output.exit(len(names) + len(written))
 
 
 def pause(

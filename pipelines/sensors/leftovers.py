@@ -10,6 +10,7 @@ from pipelines.assets.running import explained, heartbeat
 from pipelines.launching import SILENCE_SECONDS, is_active, is_silent
 from pipelines.sync.lease import holder
 from pipelines.sync.leftovers import sweep, tables_with_leftovers
+from pipelines.sync.write_back import sweep_uploads, tables_with_uploads
 
 _REPEAT_SECONDS = 6 * 3600
 """What a sweep keeps, such as a load that can be resumed, is looked at again this much later."""
@@ -26,6 +27,9 @@ def leftover_definitions(cluster: Cluster) -> dg.Definitions:
                 context.log.info(f"{table}: snapshots cleared: {len(cleanup.released)}.")
                 for problem in cleanup.problems:
                     context.log.warning(f"{table}: left for the next sweep: {problem}")
+            for table in tables_with_uploads(config):
+                count = sweep_uploads(config, table)
+                context.log.info(f"{table}: dead writes whose uploads were cleared: {count}.")
 
     @dg.job(
         name=cluster.name("sweep"),
@@ -47,7 +51,8 @@ def leftover_definitions(cluster: Cluster) -> dg.Definitions:
         _fail_dead_runs(cluster, context.instance)
         if is_active(context.instance, job.name):
             return dg.SkipReason("A sweep is under way.")
-        tables = [table for table in tables_with_leftovers(config) if not holder(config, table)]
+        found = {*tables_with_leftovers(config), *tables_with_uploads(config)}
+        tables = [table for table in found if not holder(config, table)]
         if not tables:
             context.update_cursor("")
             return dg.SkipReason("No run has left anything.")

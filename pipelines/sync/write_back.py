@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import timedelta
 from typing import Any
 from uuid import uuid4
@@ -72,6 +72,27 @@ def write_listed(
         return result
 
 
+def tables_with_uploads(config: Config) -> list[str]:
+    """From one listing of staging. Tables whose writes are alive are among them."""
+    notes = [name for name in Folder(config.staging).names() if name.startswith("uploads-")]
+    noted = {name.split("-")[1] for name in notes}
+    listed = {entry.name.lower() for entry in config.write_back}
+    return sorted(
+        table
+        for table in noted
+        if table.lower() in listed
+        and any(name.startswith(f"uploads-{table_prefix(config, table)}-") for name in notes)
+    )
+
+
+def sweep_uploads(config: Config, table: str) -> int:
+    """Clears the uploads of dead writes, and counts those writes. A table in use is left alone."""
+    cluster = SidecarCluster(config.source.locations, config.source.options()["connection"])
+    with suppress(lease.TableBusyError), lease.held(config, table, f"clean:{uuid4().hex[:8]}"):
+        return _UploadNotes(config, table).clear_earlier(cluster, table.partition(".")[0])
+    return 0
+
+
 class _UploadNotes:
     """A Sidecar neither lists uploads nor clears them, so a killed run's must be written down."""
 
@@ -88,7 +109,8 @@ class _UploadNotes:
     def remove(self) -> None:
         self._staging.delete(self._name)
 
-    def clear_earlier(self, cluster: SidecarCluster, keyspace: str) -> None:
+    def clear_earlier(self, cluster: SidecarCluster, keyspace: str) -> int:
+        cleared = 0
         for name in (name for name in self._staging.names() if name.startswith(self._prefix)):
             words = set((self._staging.read(name) or b"").decode(errors="replace").split())
             # A node must not lose files that it may still be importing.
@@ -96,3 +118,5 @@ class _UploadNotes:
                 continue
             if delete_everywhere(cluster, keyspace, words - {_IMPORTING}):
                 self._staging.delete(name)
+                cleared += 1
+        return cleared

@@ -141,8 +141,9 @@ def test_unlisted_paused_and_busy_tables_are_not_written(
     assert not staged_files(table)
 
 
+@pytest.mark.parametrize("swept", [False, True])
 def test_the_next_run_clears_what_a_killed_one_uploaded(
-    create, configure, proxy, totals, staged_files, tmp_path
+    create, configure, proxy, totals, staged_files, tmp_path, swept
 ):
     table = create(COLUMNS)
     path = configure([{"name": table, "query": QUERY}], proxy.urls[:1])
@@ -152,6 +153,9 @@ def test_the_next_run_clears_what_a_killed_one_uploaded(
     )
     assert killed.wait() < 0
     assert staged_files(table)
+    if swept:
+        assert "cleared: 1" in ringsync("clean", "-c", path).stdout
+        assert not staged_files(table)
 
     assert "2 rows" in ringsync("write-back", "-c", path).stdout
 
