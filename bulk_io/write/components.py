@@ -153,7 +153,7 @@ def _key_sketch(registers: bytes) -> bytes:
     version, precision, sparse_precision, dense = -2, len(registers).bit_length() - 1, 25, 0
     length = bytes([len(words) & 0x7F | 0x80, len(words) >> 7])
     sketch = struct.pack(">iBBB", version, precision, sparse_precision, dense) + length + words
-    return _int(len(sketch)) + sketch
+    return _int(len(sketch)) + bytes(sketch)
 
 
 def _stats(settings: FileSettings, content: Content, ratio: float) -> bytes:

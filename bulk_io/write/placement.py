@@ -50,7 +50,7 @@ class Placement:
         sets = list(dict.fromkeys(each.replicas for each in self.ranges))
         memberships = Counter(node for replicas in sets for node in replicas)
         by_node = max(memberships.values()) > _MOST_SERIES_FOR_A_NODE
-        receivers = [(node,) for node in memberships] if by_node else sets
+        receivers: list[tuple[Node, ...]] = [(node,) for node in memberships] if by_node else sets
         numbers = {nodes: number for number, nodes in enumerate(receivers)}
         destinations = [
             [numbers[node,] for node in each.replicas] if by_node else [numbers[each.replicas]]

@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import IO
 
+import pyarrow as pa
 import xxhash
 
 from bulk_io import _kernel
@@ -72,7 +73,7 @@ class SSTableBuilder:
     def build(self, batches: Iterable[InputBatch]) -> Generator[LocalSSTable, None, None]:
         """Each SSTable as soon as it is written and validated. The caller deletes it."""
         with tempfile.TemporaryFile(dir=self._directory) as spill:
-            runs = []
+            runs: list[Iterator[bytes]] = []
             for batch in batches:
                 columns, times, row = batch.columns(self._shape), batch.times(self._shape), 0
                 while True:
@@ -123,18 +124,19 @@ class SSTableBuilder:
 
 def _spilled(run: _kernel.Run, file: IO[bytes]) -> Iterator[bytes]:
     """Writes the run now. Its blocks are read back, and checked, when they are asked for."""
-    blocks = []
+    blocks, codec = [], pa.Codec("lz4_raw")
     for block in iter(run.next_block, None):
-        blocks.append((file.tell(), len(block), xxhash.xxh3_64_intdigest(block)))
-        file.write(block)
+        stored = codec.compress(block)
+        blocks.append((file.tell(), len(stored), len(block), xxhash.xxh3_64_intdigest(stored)))
+        file.write(stored)
     file.flush()
 
     def read_back() -> Iterator[bytes]:
-        for offset, length, digest in blocks:
-            block = os.pread(file.fileno(), length, offset)
-            if xxhash.xxh3_64_intdigest(block) != digest:
+        for offset, stored_length, length, digest in blocks:
+            stored = os.pread(file.fileno(), stored_length, offset)
+            if xxhash.xxh3_64_intdigest(stored) != digest:
                 raise OSError("Rows that were spilled to disk came back changed. Check the disk.")
-            yield block
+            yield codec.decompress(stored, length, asbytes=True)
 
     return read_back()
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -83,11 +84,17 @@ def _send(plan: WritePlan, staged: Staged, sstable: LocalSSTable, nodes: list[st
         plan.target.placement.require(str(plan.target.name), staged.ranges, staged.failures)
 
 
-def _scratch(parent: str | None) -> tempfile.TemporaryDirectory[str]:
+@contextmanager
+def _scratch(parent: str | None) -> Iterator[str]:
+    is_made = False
     try:
-        return tempfile.TemporaryDirectory(prefix="ringsync-write-", dir=parent)
+        with tempfile.TemporaryDirectory(prefix="ringsync-write-", dir=parent) as directory:
+            is_made = True
+            yield directory
     except OSError as error:
+        if is_made and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
         raise UsageError(
             f"SSTables cannot be built in {parent or tempfile.gettempdir()}: {error.strerror}. "
-            "Set `spill_directory` to a directory with room."
+            "Nothing was imported. Set `spill_directory` or TMPDIR to a directory with room."
         ) from None

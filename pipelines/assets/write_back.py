@@ -92,7 +92,7 @@ def _schedule(
     try:
         return dg.ScheduleDefinition(
             name=f"{name}_schedule",
-            cron_schedule=slot and slot.cron,
+            cron_schedule=slot.cron if slot else None,
             execution_timezone=cluster.config.dagster.timezone,
             execution_fn=tick,
             job=job,

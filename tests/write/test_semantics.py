@@ -10,6 +10,7 @@ import pytest
 import bulk_io
 from bulk_io.errors import UnsupportedError, ValueRefusedError
 from bulk_io.read.json import to_json
+from bulk_io.read.statistics import _sections
 from bulk_io.testing.oracle import assert_matches, wire
 from bulk_io.testing.process import wait_until
 
@@ -161,6 +162,44 @@ def test_cassandra_uses_the_filter_the_summary_and_the_statistics(sandbox, cql, 
     node.compact(keyspace, name)
     write(pa.table({"p": keys, "v": range(len(keys))}), table, threads=1)
     assert metric("EstimatedPartitionCount") == pytest.approx(len(keys), rel=0.05)
+
+
+def test_the_statistics_equal_those_of_a_flush(sandbox, cql, create, write):
+    columns = (
+        "(p int, a int, b text, s int STATIC, v text, m map<int, int>, PRIMARY KEY (p, a, b)) "
+        "WITH CLUSTERING ORDER BY (a DESC, b ASC)"
+    )
+    flushed, written = create(columns), create(columns)
+    rows = [
+        (n % 5, n * 7 % 11, f"b{n}", n, "v" if n % 4 else None, {k: k for k in range(n % 3)})
+        for n in range(40)
+    ]
+    times = {"at": [100 + 3 * n for n in range(40)], "life": [n % 2 * 5000 for n in range(40)]}
+    insert = cql.prepare(
+        f"INSERT INTO {flushed} (p, a, b, s, v, m) VALUES (?, ?, ?, ?, ?, ?) "
+        "USING TIMESTAMP ? AND TTL ?"
+    )
+    for row, at, life in zip(rows, *times.values(), strict=True):
+        cql.execute(insert, (*row, at, life))
+    sandbox.node(1).flush(*flushed.split("."))
+    values = dict(zip("pabsvm", map(list, zip(*rows, strict=True)), strict=True))
+    values["m"] = pa.array(values["m"], pa.map_(pa.int32(), pa.int32()))
+    write(pa.table(values | times), written, timestamp="at", ttl="life")
+
+    def statistics(table):
+        (directory,) = sandbox.node(1).table_directories(*table.split("."))
+        (file,) = directory.glob("*-Statistics.db")
+        reader = _sections(file.read_bytes(), "nb")[2]
+        sizes, cells = ([reader.unpack("qq") for _ in range(reader.integer(4))] for _ in "sc")
+        _, _, oldest, newest, first_end, last_end, *ttls, _, _, bins = reader.unpack("qiqqiiiidii")
+        drops = sum(reader.unpack("dq")[1] for _ in range(bins))
+        reader.take(12)
+        bounds = [[reader.short_prefixed() for _ in range(reader.integer(4))] for _ in "lg"]
+        assert abs(first_end - time.time()) < 900
+        limits = [limit for limit, _ in sizes]
+        return limits, cells, oldest, newest, last_end, ttls, drops, bounds, reader.unpack("?qq")
+
+    assert statistics(written) == statistics(flushed)
 
 
 def test_secondary_and_sai_indexes_hold_the_new_rows(cql, create, write, select):

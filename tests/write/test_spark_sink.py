@@ -30,7 +30,7 @@ def save(spark, options):
 
 def test_a_data_frame_is_written_with_one_timestamp(spark, create, save, select, staged_files):
     table = create(
-        "(p timestamp, c int, score double, tags set<text>, m map<text, bigint>, PRIMARY KEY (p, c))"
+        "(p timestamp, c int, score double, tags set<text>, m map<text, int>, PRIMARY KEY (p, c))"
     )
     frame = spark.range(0, 3000, 1, 3).selectExpr(
         "timestamp_millis(id % 7 - 1) AS p",

@@ -33,7 +33,7 @@ def ringsync(*arguments):
 def configure(tmp_path):
     with duckdb.connect(tmp_path / "warehouse.duckdb") as warehouse:
         warehouse.execute(
-            "CREATE TABLE sold AS FROM (VALUES (1, 'ann', 1.50), (2, 'ann', 2.25), (3, 'bo', 9.00)) "
+            "CREATE TABLE sold AS FROM (VALUES (1, 'ann', 1.50), (2, 'ann', 2.25), (3, 'bo', 9)) "
             "AS orders(id, customer, total)"
         )
 

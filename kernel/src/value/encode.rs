@@ -1,5 +1,7 @@
 //! Arrow values to Cassandra's stored form: the reverse of `decode`.
 
+use std::cell::RefCell;
+use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::ops::Range;
 
@@ -13,7 +15,7 @@ use arrow_array::{Array, ArrowPrimitiveType};
 use super::numbers::{put_decimal, put_varint};
 use super::sort_key;
 use super::types::{NANOSECONDS_IN_DAY, Type};
-use crate::cursor::{put_signed_vint, put_vint};
+use crate::cursor::{Extent, put_signed_vint, put_vint};
 use crate::error::{Result, refused};
 
 /// Appends the frozen form of a value that is not null. The array must be of `cql_type.arrow()`.
@@ -79,17 +81,19 @@ pub fn put_value(cql_type: &Type, array: &dyn Array, row: usize, out: &mut Vec<u
                 let found = items.len();
                 return Err(refused(format!("it has {found} of {dimension} elements")));
             }
-            let mut item_bytes = Vec::new();
             for item in items {
-                item_bytes.clear();
-                put_item(element, list.values(), item, &mut item_bytes)?;
-                let bare = &item_bytes[4..];
+                let start = out.len();
+                put_item(element, list.values(), item, out)?;
+                let (end, length) = (out.len(), out.len() - start - 4);
                 match element.width() {
-                    None => put_vint(out, bare.len() as u64),
-                    Some(width) if width == bare.len() => {}
+                    None => put_vint(out, length as u64),
+                    Some(width) if width == length => {}
                     Some(_) => return Err(refused("a vector cannot hold an empty value")),
                 }
-                out.extend_from_slice(bare);
+                // The length goes before the value, in place of the four bytes that are there.
+                let prefix = out.len() - end;
+                out[start + 4..].rotate_right(prefix);
+                out.drain(start..start + 4);
             }
         }
         Type::Struct(fields) => {
@@ -157,21 +161,43 @@ fn put_item(cql_type: &Type, array: &dyn Array, row: usize, out: &mut Vec<u8>) -
     Ok(())
 }
 
+/// The comparable keys of one set or map, and for each entry where its key and its bytes lie.
+type Sorting = (Vec<u8>, Vec<(Extent, Extent)>);
+
+thread_local! {
+    /// Buffers that are not in use. Nested values need several at once.
+    static SPARE: RefCell<Vec<Sorting>> = const { RefCell::new(Vec::new()) };
+}
+
 /// A set or a map: in the order of its keys, each once. Of equal keys the last one counts.
 fn put_sorted(parts: &[(&Type, &dyn Array)], items: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
-    let mut entries = std::collections::BTreeMap::new();
+    let (mut keys, mut entries) = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+    keys.clear();
+    entries.clear();
+    let since = |start, buffer: &[u8]| Extent {
+        start,
+        end: buffer.len(),
+    };
+    let unsorted_start = out.len();
     for item in items {
-        let (mut order, mut entry) = (Vec::new(), Vec::new());
+        let (key_start, start) = (keys.len(), out.len());
         for (index, (part_type, array)) in parts.iter().enumerate() {
-            put_item(part_type, *array, item, &mut entry)?;
+            put_item(part_type, *array, item, out)?;
             if index == 0 {
-                sort_key::component(part_type, Some(&entry[4..]), false, &mut order)?;
+                sort_key::component(part_type, Some(&out[start + 4..]), false, &mut keys)?;
             }
         }
-        entries.insert(order, entry);
+        entries.push((since(key_start, &keys), since(start, out)));
     }
+    let unsorted = unsorted_start..out.len();
+    entries.sort_unstable_by_key(|(key, entry)| (key.of(&keys), Reverse(entry.start)));
+    entries.dedup_by_key(|(key, _)| key.of(&keys));
     out.extend((entries.len() as i32).to_be_bytes());
-    entries.values().for_each(|entry| out.extend(entry));
+    for (_, entry) in &entries {
+        out.extend_from_within(entry.start..entry.end);
+    }
+    out.drain(unsorted);
+    SPARE.with_borrow_mut(|spare| spare.push((keys, entries)));
     Ok(())
 }
 

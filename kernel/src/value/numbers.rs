@@ -42,13 +42,27 @@ pub fn put_decimal_text(value: &[u8], out: &mut Vec<u8>) -> Result<()> {
 }
 
 pub fn put_varint(text: &str, out: &mut Vec<u8>) -> Result<()> {
-    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
-    // BigInt alone would take underscores.
-    let number = match text.parse::<BigInt>() {
-        Ok(number) if digits.bytes().all(|b| b.is_ascii_digit()) => number,
-        _ => return Err(refused("it is not a number of this type")),
-    };
-    out.extend_from_slice(&number.to_signed_bytes_be());
+    put_digits(text, "", out)
+}
+
+/// The integer that is spelled by `whole`, which may have a sign, followed by `more`.
+fn put_digits(whole: &str, more: &str, out: &mut Vec<u8>) -> Result<()> {
+    let wrong = || refused("it is not a number of this type");
+    let unsigned = whole.strip_prefix(['-', '+']).unwrap_or(whole);
+    let digits = || unsigned.bytes().chain(more.bytes());
+    let count = unsigned.len() + more.len();
+    if count == 0 || !digits().all(|digit| digit.is_ascii_digit()) {
+        return Err(wrong());
+    }
+    if count > i128::MAX.ilog10() as usize {
+        let number: BigInt = [whole, more].concat().parse().map_err(|_| wrong())?;
+        out.extend_from_slice(&number.to_signed_bytes_be());
+        return Ok(());
+    }
+    let size = digits().fold(0, |sum, digit| sum * 10 + i128::from(digit - b'0'));
+    let number = if whole.starts_with('-') { -size } else { size };
+    let spare_bits = (number ^ number >> 127).leading_zeros() as usize - 1;
+    out.extend_from_slice(&number.to_be_bytes()[spare_bits / 8..]);
     Ok(())
 }
 
@@ -63,5 +77,5 @@ pub fn put_decimal(text: &str, out: &mut Vec<u8>) -> Result<()> {
         .and_then(|scale| i32::try_from(scale).ok())
         .ok_or_else(|| refused("it is not a decimal"))?;
     out.extend_from_slice(&scale.to_be_bytes());
-    put_varint(&[whole, fraction].concat(), out)
+    put_digits(whole, fraction, out)
 }
