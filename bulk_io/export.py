@@ -6,18 +6,17 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from bulk_io.errors import UsageError
+from bulk_io.parquet import parquet_writer, row_groups
 from bulk_io.read.json import to_json
-
-_ROW_GROUP_BYTES = 64 << 20
 
 
 def is_stream(path: Path) -> bool:
@@ -69,14 +68,8 @@ def write_lines(arrays: Iterable[pa.Array], file: BinaryIO) -> None:
 
 
 def write_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: BinaryIO) -> None:
-    with pq.ParquetWriter(file, schema, compression="snappy") as writer:
-        held: list[pa.RecordBatch] = []
-        size = 0
-        for batch in batches:
-            held.append(batch)
-            size += batch.nbytes
-            if size >= _ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(held))
-                held, size = [], 0
-        if held:
-            writer.write_table(pa.Table.from_batches(held))
+    groups = row_groups(batches)
+    first = next(groups, schema.empty_table())
+    with parquet_writer(file, first) as writer:
+        for group in chain([first], groups):
+            writer.write_table(group)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -17,7 +17,7 @@ from bulk_io.schema.arrow import arrow_type
 from bulk_io.schema.table import Column, TableSchema
 from bulk_io.schema.types import CqlType, Native
 
-Keys = pa.Table | pa.RecordBatch | Mapping[str, Any] | Iterable[Any]
+Keys: TypeAlias = pa.Table | pa.RecordBatch | Mapping[str, Any] | Iterable[Any]
 
 _CARRIED_AS_TEXT = {"uuid", "timeuuid", "inet", "varint", "decimal"}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -10,15 +11,23 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 from uuid import uuid4
 
+from py4j.protocol import Py4JJavaError
 from pyspark import AccumulatorParam
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from bulk_io.errors import RingsyncError
+from bulk_io.errors import RingsyncError, TransientError, UsageError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _STOP_TIMEOUT_SECONDS = 60
+_WRONG_INTERPRETER = re.compile(
+    r"(ModuleNotFoundError|Cannot run program|\[PYTHON_VERSION_MISMATCH\]).*"
+)
+_LOST_EXECUTOR = re.compile(
+    r"(ExecutorLostFailure|Python worker exited unexpectedly|SparkContext was shut down).*"
+)
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,10 @@ class SparkEngine:
                 context.setJobGroup(group, f"ringsync: {len(items)} tasks", interruptOnCancel=True)
                 tasks = context.parallelize(list(enumerate(items)), len(items))
                 return tasks.map(run_task).collect()
+            except (Py4JJavaError, PySparkException) as error:
+                if explained := _explained(str(error), context.pythonExec):
+                    raise explained from error
+                raise
             finally:
                 ended.put(None)
 
@@ -109,3 +122,19 @@ class SparkEngine:
         return any(job.status == "RUNNING" for job in jobs) or any(
             stage.numActiveTasks for stage in stages if stage
         )
+
+
+def _explained(failure: str, interpreter: str) -> RingsyncError | None:
+    """For the cluster's faults. Anything else is a bug, and keeps its stack trace."""
+    if found := _WRONG_INTERPRETER.search(failure):
+        return UsageError(
+            f"Spark's executors cannot run ringsync with {interpreter}: {found[0]}\n"
+            "Install this release of ringsync on every worker, under this version of Python, and "
+            "name that interpreter in spark.pyspark.python."
+        )
+    if found := _LOST_EXECUTOR.search(failure):
+        return TransientError(
+            f"Spark gave up on a task: {found[0]}\nLook at the executors' logs. If they ran out "
+            "of memory, raise spark.executor.memoryOverhead."
+        )
+    return None

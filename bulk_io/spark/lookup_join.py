@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import arrow_udtf
-from pyspark.sql.types import StructField, StructType
+from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructType, TimeType
 
 from bulk_io.errors import UsageError
 from bulk_io.partition_keys import key_table
@@ -54,7 +54,10 @@ def join(
             f"Both the DataFrame and {table.qualified_name} have {', '.join(clashes)}. "
             "Rename the DataFrame's, or choose the table's with the option `columns`."
         )
-    schema = StructType([StructField(f.name, f.dataType) for f in frame.schema] + found)
+    fields = [*frame.schema, *found]
+    returned = StructType(
+        [StructField(f"_{n}", _as_returned(f.dataType)) for n, f in enumerate(fields)]
+    )
     request = replace(
         pinned.request,
         projection=replace(pinned.request.projection, sync_columns=True),
@@ -80,11 +83,38 @@ def join(
             gathered, self.gathered, self.size = self.gathered, [], 0
             if gathered:
                 for columns in joiner.matches(pa.Table.from_batches(gathered).combine_chunks()):
-                    yield pa.table(columns, names=schema.names)
+                    yield pa.table(columns, names=returned.names)
 
-    function: Any = arrow_udtf(LookupJoin, returnType=schema)
-    joined: DataFrame = function(frame.asTable())
-    return joined
+    function: Any = arrow_udtf(LookupJoin, returnType=returned)
+    return _as_declared(function(frame.asTable()), fields)
+
+
+def _as_declared(joined: DataFrame, fields: list[StructField]) -> DataFrame:
+    """A table function returns a time only as TIME(6). Its nanoseconds survive for the cast."""
+    columns = []
+    for carried, field in zip(joined.schema, fields, strict=True):
+        column = joined[carried.name]
+        if carried.dataType.simpleString() != field.dataType.simpleString():
+            joined.sparkSession.conf.set("spark.sql.timeType.enabled", "true")
+            column = column.cast(field.dataType)
+        columns.append(column.alias(field.name))
+    return joined.select(columns)
+
+
+def _as_returned(kind: DataType) -> DataType:
+    match kind:
+        case TimeType():
+            return TimeType()
+        case ArrayType():
+            return ArrayType(_as_returned(kind.elementType), kind.containsNull)
+        case MapType():
+            key, value = _as_returned(kind.keyType), _as_returned(kind.valueType)
+            return MapType(key, value, kind.valueContainsNull)
+        case StructType():
+            return StructType(
+                [StructField(f.name, _as_returned(f.dataType), f.nullable) for f in kind]
+            )
+    return kind
 
 
 def _key_positions(frame: DataFrame, on: Sequence[str], key: list[str]) -> list[int]:

@@ -19,8 +19,8 @@ _QUIET_LOGGING = Path(__file__).with_name("log4j2.properties")
 def session_config(conf: Mapping[str, object] | None = None) -> dict[str, str]:
     """Our defaults under `conf`. Also readies the environment that the JVM will inherit.
 
-    Where `conf` names a `spark.master` that is not local, addresses, logging and the
-    interpreter are left to that cluster's own settings.
+    Where `conf` names a `spark.master` that is not local, addresses and logging are left to that
+    cluster's own settings, and its executors need this interpreter's path unless told another.
     """
     require_java()
     given = {
@@ -44,6 +44,10 @@ def session_config(conf: Mapping[str, object] | None = None) -> dict[str, str]:
         if "spark.log.level" not in given:
             quiet = f"-Dlog4j2.configurationFile={_QUIET_LOGGING.as_uri()}"
             defaults["spark.driver.defaultJavaOptions"] = quiet
+    elif "spark.pyspark.python" in given:
+        os.environ["PYSPARK_PYTHON"] = given["spark.pyspark.python"]
+    else:
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     return defaults | given
 
 

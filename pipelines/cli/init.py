@@ -22,7 +22,7 @@ def _file(help_text: str) -> Any:
 
 def init(
     sidecars: Annotated[
-        list[str] | None, typer.Argument(metavar="SIDECAR_URL...", help="One node's is enough.")
+        list[str] | None, typer.Argument(metavar="SIDECAR_URL", help="One node's is enough.")
     ] = None,
     config_file: ConfigFile = DEFAULT_CONFIG,
     tables: Annotated[

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Sources = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="SOURCE...",
+        metavar="SOURCE",
         help="Sidecar URLs, or directories of SSTables (paths or URIs), which are merged.",
     ),
 ]
