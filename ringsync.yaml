@@ -5,9 +5,10 @@ source:
   consistency: LOCAL_QUORUM
   # datacenter: datacenter1          # may be left out where there is one
   # backups: s3://bucket/cassandra   # incremental backups: cheaper syncs, and the changelog
+  # disk: {warn: 50%, limit: 85%}    # of a node's disk; no snapshot is taken over the limit
 
 warehouse:
-  duckdb: warehouse.duckdb
+  duckdb: warehouse.duckdb           # or  snowflake: {account, user, private_key_file, ...}
 
 staging: .ringsync/staging           # a directory, or a URI such as s3://bucket/staging
 engine: auto                         # auto | spark | local
@@ -21,3 +22,4 @@ tables:
 #   - name: shop.customer_totals
 #     query: SELECT customer, sum(total) AS total FROM shop.orders GROUP BY customer
 #     schedule: daily
+    # columns: {exclude: [card], hash: [email]}

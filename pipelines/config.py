@@ -172,9 +172,9 @@ class WriteBackConfig(Section):
 class Config(Section):
     source: SourceConfig
     warehouse: WarehouseConfig
-    staging: Location = ".ringsync/staging"
+    staging: Location = Field(".ringsync/staging", repr=False)  # A URI may hold credentials.
     engine: Annotated[Literal["auto", "spark", "local"], AnyCase] = "auto"
-    spark: dict[str, str] = Field(default_factory=dict)
+    spark: dict[str, str] = Field(default_factory=dict, repr=False)
     """Spark's own settings, such as `spark.master`."""
     dagster: DagsterConfig = DagsterConfig()
     tables: Annotated[tuple[TableConfig, ...], BeforeValidator(listed)]

@@ -21,6 +21,10 @@ _Keys = tuple[str | int, ...]
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>\w+)(?::-(?P<default>[^}]*))?\}|\$\{")
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
+# Text that is pasted from a web page or a word processor brings these along.
+_CURLY_QUOTES = ("\u2018", "\u201c", "\u201e")
+_NO_BREAK = "\u00a0"
+_RETYPE = "it has a no-break space, which YAML does not take for a space. Type the line again."
 
 
 def read_model(path: Path, model: type[Model]) -> Model:
@@ -47,7 +51,8 @@ class _Document:
     def read(self) -> Any:
         try:
             content = self._path.read_bytes()
-            root = yaml.compose(content, yaml.SafeLoader)
+            # Only the C parser takes a tab between a key and its value, as YAML allows.
+            root = yaml.compose(content, yaml.CSafeLoader)
             return {} if root is None else self._convert(root, ())
         except FileNotFoundError:
             raise UsageError(
@@ -63,6 +68,9 @@ class _Document:
             ) from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
+            for number, text in enumerate(content.splitlines()[: line + 1], 1):
+                if _NO_BREAK.encode() in text.partition(b"#")[0]:
+                    raise UsageError(f"{self._path}, line {number}: {_RETYPE}") from None
             problem = ", ".join(filter(None, [error.context, error.problem]))
             raise UsageError(
                 f"{self._path}, line {line}: not valid YAML: {problem}. Indent with spaces, and "
@@ -85,6 +93,10 @@ class _Document:
             for index, item in enumerate(node.value):
                 self._lines[*keys, index] = item.start_mark.line + 1
             return [self._convert(item, (*keys, index)) for index, item in enumerate(node.value)]
+        assert isinstance(node, yaml.ScalarNode)
+        if not node.style and node.value.startswith(_CURLY_QUOTES):
+            message = "these quotes would be part of the value. Use straight quotes."
+            raise UsageError(self.locate(keys, message))
         return _VARIABLE.sub(lambda match: self._variable(match, keys), node.value)
 
     def _mapping(self, node: yaml.MappingNode, keys: _Keys) -> dict[str, Any]:
@@ -95,6 +107,8 @@ class _Document:
             key, line = key_node.value, key_node.start_mark.line + 1
             if not isinstance(key, str):
                 raise UsageError(self.locate(keys, "a key must be plain text."))
+            if _NO_BREAK in key:
+                raise UsageError(f"{self._path}, line {line}: {_RETYPE}")
             self._lines[*keys, key] = line
             if key in seen:
                 message = f"already set on line {seen[key]}. Keep one of the two."

@@ -15,7 +15,7 @@ from bulk_io.read.binary import damaged
 from bulk_io.read.data import DEFAULT_FETCH_SIZE, Data, Run
 from bulk_io.read.files import Fetcher, fetch_pool
 from bulk_io.read.json import to_json
-from bulk_io.read.keys import slice_arrays
+from bulk_io.read.keys import STATIC_ROW, slice_arrays
 from bulk_io.read.layout import fit_header, kernel_table, stored_groups
 from bulk_io.read.lookup import spans_of_slices
 from bulk_io.read.options import Projection
@@ -81,6 +81,8 @@ def merge_replicas(
     # Each file holds one fetch in use and one ahead.
     share = _FETCH_BUDGET // (2 * len(files) or 1)
     fetch_size = max(_LEAST_FETCH_SIZE, min(share, DEFAULT_FETCH_SIZE))
+    if slices is not None and len(slices) == 1 and slices["_to"][0].as_py() == STATIC_ROW:
+        fetch_size = _LEAST_FETCH_SIZE  # The read ends at the partition's first live row.
 
     def open_input(file: tuple[Node, SSTable]) -> tuple[_kernel.Layout, Data]:
         node, files = file

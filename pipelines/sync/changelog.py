@@ -21,8 +21,8 @@ from bulk_io.read.keys import WHOLE_PARTITION
 from bulk_io.schema.table import TableSchema
 from bulk_io.sources.model import SSTable
 from pipelines.sync.results import Traffic
-from pipelines.sync.staging import RunDirectory
-from pipelines.warehouse.model import StagedFile, Target, event_schema
+from pipelines.sync.staging import RunDirectory, Written
+from pipelines.warehouse.model import Target, event_schema
 from pipelines.warehouse.protocol import Preparation
 
 _OPERATIONS = {
@@ -44,7 +44,7 @@ def stage_events(
     sstables: Sequence[SSTable],
     directory: RunDirectory,
     engine: Engine,
-) -> tuple[list[StagedFile], Traffic]:
+) -> tuple[list[Written], Traffic]:
     """The files for `ChangeSet.events`, and what it took to read them."""
     files, fetched = [], Traffic()
     if sstables:
@@ -73,7 +73,7 @@ class _Task:
     preparation: Preparation
     directory: RunDirectory
 
-    def __call__(self, sstables: list[SSTable]) -> tuple[list[StagedFile], Traffic]:
+    def __call__(self, sstables: list[SSTable]) -> tuple[list[Written], Traffic]:
         counters = ReadCounters()
         batches = (
             self.preparation.seal(_events(self.target, stored))
@@ -89,8 +89,7 @@ class _Task:
             )
         )
         written = self.directory.write_parquet("events", batches)
-        staged = [StagedFile(self.directory.location(file.name), file.rows) for file in written]
-        return staged, Traffic.of(counters)
+        return written, Traffic.of(counters)
 
 
 def _events(target: Target, stored: pa.RecordBatch) -> pa.RecordBatch:

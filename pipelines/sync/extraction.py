@@ -39,7 +39,7 @@ from pipelines.sync.survey import Survey, survey
 from pipelines.sync.tables import target_of
 from pipelines.sync.task import ChangedFile, Staged, SyncTask, run_task
 from pipelines.warehouse.factory import open_warehouse
-from pipelines.warehouse.model import Ledger, StagedFile
+from pipelines.warehouse.model import Ledger
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ class Extractor:
                     if resumable:
                         note_finished(self._directory, part, listing)
                     report_progress()
-        events: Sequence[StagedFile] = ()
+        events: list[Written] = []
         if self._target.changelog and (backups := work.survey.new_backups):
             _, engine = engines.choose(sum(sstable.data.size for sstable in backups))
             events, fetched = stage_events(
@@ -184,9 +184,9 @@ class Extractor:
         Manifest(
             state=plan.state.to_json(),
             expired_by=plan.expired_by,
-            rows=self._located(rows),
-            dirty=self._located(dirty),
-            events=list(events),
+            rows=rows,
+            dirty=dirty,
+            events=events,
             replaced=ranges_to_json(replaced),
         ).save(self._directory)
         schema = self._target.source
@@ -229,7 +229,7 @@ class Extractor:
                     splits=1,
                     all_replicas=True,
                 )[0]
-                reads[part.replicas] = EveryReplicaTask(**vars(like) | {"cache_scope": scope})
+                reads[part.replicas] = EveryReplicaTask(**vars(replace(like, cache_scope=scope)))
             read = replace(
                 reads[part.replicas], ranges=part.ranges, estimated_bytes=part.estimated_bytes
             )
@@ -255,9 +255,6 @@ class Extractor:
     def _ways(self, work: _Work) -> dict[str, Way]:
         nodes = work.survey.listing.nodes
         return {nodes[node].address: way for node, way in work.plan.ways.items()}
-
-    def _located(self, files: Sequence[Written]) -> list[StagedFile]:
-        return [StagedFile(self._directory.location(file.name), file.rows) for file in files]
 
 
 def _reasons(work: _Work, staged: Sequence[Staged]) -> tuple[str, ...]:

@@ -58,10 +58,10 @@ def clear_dead(config: Config, table: str, spare: RunDirectory | None = None) ->
 
 
 def end_run(config: Config, table: str, owner: str) -> Cleanup:
-    """For the caller's own run, whether it has committed or failed."""
+    """For the caller's own run, committed or failed, and for those it has overtaken."""
     sweeper = _Sweep(config, table)
     own = {d.run_id for d, record in sweeper.runs.items() if record and record.owner == owner}
-    sweeper.run(lambda directory, _: directory.run_id in own)
+    sweeper.run(lambda directory, _: directory.run_id in own or sweeper.is_overtaken(directory))
     if config.source.backups and own and sweeper.ledger and sweeper.ledger.run_id in own:
         sweeper.purge_backups()
     return sweeper.outcome()
@@ -121,7 +121,7 @@ class _Sweep:
         finished: dict[RunDirectory, RunRecord | None] = {}
         paused = None
         for directory, record in ended.items():
-            if record is None or self._is_overtaken(directory) or self._is_stale(record):
+            if record is None or self.is_overtaken(directory) or self._is_stale(record):
                 finished[directory] = record
             elif record.resumable and has_finished_parts(directory):
                 paused = record.save(directory, status="paused")
@@ -135,7 +135,7 @@ class _Sweep:
             self.release(paused.superseded - in_use)
         for directory, record in finished.items():
             if record:
-                superseded = record.superseded if self._is_overtaken(directory) else ()
+                superseded = record.superseded if self.is_overtaken(directory) else ()
                 cleared = self.release({record.snapshot, *superseded} - in_use - {current})
                 if not cleared and self._worth_retrying(record):
                     self._keep_record_only(directory)
@@ -171,7 +171,7 @@ class _Sweep:
         except RingsyncError as error:
             self.problems.append(str(error))
 
-    def _is_overtaken(self, directory: RunDirectory) -> bool:
+    def is_overtaken(self, directory: RunDirectory) -> bool:
         """It read an older ledger than today's, so it has committed or never can."""
         return self.ledger is not None and directory.ledger_version != self.ledger.version
 

@@ -6,18 +6,19 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from pipelines.sync.staging import RunDirectory
-from pipelines.warehouse.model import StagedFile
+from pipelines.sync.staging import RunDirectory, Written
 
 _FILE = "manifest.json"
 
 
 class Manifest(BaseModel):
+    """Files go by their names, since the location of staging may hold credentials."""
+
     state: dict[str, Any]
     expired_by: int
-    rows: list[StagedFile]
-    dirty: list[StagedFile]
-    events: list[StagedFile]
+    rows: list[Written]
+    dirty: list[Written]
+    events: list[Written]
     replaced: list[str]
 
     @classmethod

@@ -272,7 +272,7 @@ def _advance(
             files=node.files,
             started=node.started,
             flushed_to=max([reached, *(end for _, end in node.log)]),
-            backups=node.backups and _consumed(node, node.backups),
+            backups=_consumed(node, node.backups) if node.backups else None,
             steady=node_id in steady,
         )
     still_in_rows = {

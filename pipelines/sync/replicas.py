@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from bulk_io.errors import RingsyncError, SourceError
+from bulk_io.errors import RingsyncError
 from bulk_io.read.planner import plan_scan
 from bulk_io.read.task import ReadTask
 from bulk_io.ring.model import Node
@@ -16,7 +16,7 @@ from pipelines.config import SourceConfig
 class ReplicaLostError(RingsyncError):
     """A node failed after its snapshot. The run may go on as if it had been down all along."""
 
-    def __init__(self, node: str, cause: SourceError) -> None:
+    def __init__(self, node: str, cause: RingsyncError) -> None:
         super().__init__(node, cause)
         self.node, self.cause = node, cause
 
@@ -25,7 +25,7 @@ class ReplicaLostError(RingsyncError):
 class EveryReplicaTask(ReadTask):
     """A task cannot drop a replica by itself: that node's cursor must then stay where it is."""
 
-    def choose_replicas(self, failures: Mapping[Node, SourceError]) -> list[Replica]:
+    def choose_replicas(self, failures: Mapping[Node, RingsyncError]) -> list[Replica]:
         for node, cause in failures.items():
             raise ReplicaLostError(node.id, cause)
         return super().choose_replicas(failures)

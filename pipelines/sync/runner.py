@@ -12,6 +12,8 @@ from dataclasses import replace
 from typing import TypeVar
 from uuid import uuid4
 
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
 from bulk_io.errors import RingsyncError
 from bulk_io.ring.model import TokenRange
 from pipelines.config import Config
@@ -20,6 +22,7 @@ from pipelines.sync.engines import Engines
 from pipelines.sync.pause import require_unpaused
 from pipelines.sync.results import Cleanup, Failure, Preview, Progress, Report, SyncResult
 from pipelines.sync.tables import stored_name
+from pipelines.warehouse.errors import FenceLostError
 
 T = TypeVar("T")
 
@@ -43,30 +46,33 @@ def sync_table(
     require_unpaused(config, "reads")
     table, name = stored_name(config, table), owner or new_owner()
     report = progress or (lambda _: None)
-    with (
-        lease.held(config, table, name, wait=wait),
-        nullcontext(engines) if engines else Engines(config) as chosen,
-    ):
 
-        def attempt(full: bool) -> SyncResult:
-            def commit() -> SyncResult:
-                report(Progress(table, "snapshot"))
-                run = steps.snapshot(config, table, owner=name, full=full, reload=reload)
-                extraction = steps.extract(config, run, engines=chosen, progress=report)
-                report(Progress(table, "load", rows=extraction.rows))
-                result = steps.load(config, extraction)
-                with suppress(CancelledError):  # It has committed, so it ends as a success.
-                    report(Progress(table, "cleanup", rows=extraction.rows))
-                return result
+    def commit(full: bool) -> SyncResult:
+        report(Progress(table, "snapshot"))
+        run = steps.snapshot(config, table, owner=name, full=full, reload=reload)
+        extraction = steps.extract(config, run, engines=chosen, progress=report)
+        report(Progress(table, "load", rows=extraction.rows))
+        result = steps.load(config, extraction)
+        with suppress(CancelledError):  # It has committed, so it ends as a success.
+            report(Progress(table, "cleanup", rows=extraction.rows))
+        return result
 
-            result, cleanup = _cleaning_up(config, table, name, commit)
-            return replace(result, cleanup=cleanup)
+    def attempt(full: bool) -> SyncResult:
+        result, cleanup = _cleaning_up(config, table, name, lambda: commit(full))
+        return replace(result, cleanup=cleanup)
 
-        first = attempt(full)
-        if not first.extraction.run.resumed:
-            return first
-        # That snapshot is older than this sync, which promises every write made before it began.
-        return replace(attempt(full=False), resumed_load=first)
+    # The run that won the fence may have had the older snapshot.
+    @retry(retry=retry_if_exception_type(FenceLostError), stop=stop_after_attempt(3), reraise=True)
+    def under_lease() -> SyncResult:
+        with lease.held(config, table, name, wait=wait):
+            first = attempt(full)
+            if not first.extraction.run.resumed:
+                return first
+            # Its snapshot is older than this sync, which promises every write made until now.
+            return replace(attempt(full=False), resumed_load=first)
+
+    with nullcontext(engines) if engines else Engines(config) as chosen:
+        return under_lease()
 
 
 def sync_tables(

@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import lru_cache
 from itertools import chain
@@ -21,11 +21,11 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from bulk_io.errors import TransientError, UsageError
+from bulk_io.parquet import parquet_writer, row_groups
 from pipelines.config import Config
 
 _FILE_BYTES = 200 * 2**20
 """Snowflake loads files of 100 to 250 MB best."""
-_ROW_GROUP_BYTES = 32 * 2**20
 
 
 class StagingError(TransientError):
@@ -43,7 +43,7 @@ class Written:
 class Folder:
     """The staging location, or a directory right under it. Picklable."""
 
-    root: str
+    root: str = field(repr=False)  # A URI may hold credentials.
     name: str = ""
 
     def location(self, name: str = "") -> str:
@@ -100,11 +100,11 @@ class Folder:
     def write_parquet(self, kind: str, batches: Iterable[pa.RecordBatch]) -> list[Written]:
         """Under names of their own, so that a task which runs twice harms nothing."""
         written = []
-        groups = _row_groups(batches)
+        groups = row_groups(batches)
         for first in groups:
             name, rows = f"{kind}-{uuid4().hex}.parquet", 0
             with self._opened() as (files, path), files.open_output_stream(f"{path}/{name}") as out:
-                with pq.ParquetWriter(out, first.schema, compression="snappy") as writer:
+                with parquet_writer(out, first) as writer:
                     for group in chain([first], groups):
                         writer.write_table(group)
                         rows += group.num_rows
@@ -197,17 +197,3 @@ def _shown(root: str) -> str:
         return root
     parts = urlsplit(root)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-
-
-def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held: list[pa.RecordBatch] = []
-    size = 0
-    for batch in batches:
-        if batch.num_rows:
-            held.append(batch)
-            size += batch.nbytes
-        if size >= _ROW_GROUP_BYTES:
-            yield pa.Table.from_batches(held)
-            held, size = [], 0
-    if held:
-        yield pa.Table.from_batches(held)

@@ -30,12 +30,12 @@ from pipelines.sync.record import RunRecord
 from pipelines.sync.replicas import require_level
 from pipelines.sync.results import Cleanup, Extraction, Preview, Report, Run, SyncResult
 from pipelines.sync.snapshots import SnapshotOutdatedError, begin, find_again
-from pipelines.sync.staging import RunDirectory
+from pipelines.sync.staging import RunDirectory, Written
 from pipelines.sync.state import ranges_from_json
 from pipelines.sync.tables import named_target, read_ledger, stored_name
 from pipelines.warehouse.errors import FenceLostError, OutcomeUnknownError
 from pipelines.warehouse.factory import open_warehouse
-from pipelines.warehouse.model import Applied, ChangeSet, Ledger, SyncRecord
+from pipelines.warehouse.model import Applied, ChangeSet, Ledger, StagedFile, SyncRecord
 
 _listed: dict[tuple[str, str], tuple[Run, TableSnapshot, Ledger]] = {}
 """By table and owner. Where two steps share a process, the second need not ask again."""
@@ -138,15 +138,19 @@ def _apply(
     run, manifest = extraction.run, Manifest.read(directory)
     if manifest is None:
         raise _cleared(run)
+
+    def located(files: Sequence[Written]) -> list[StagedFile]:
+        return [StagedFile(directory.location(file.name), file.rows) for file in files]
+
     changes = ChangeSet(
         version=run.ledger_version,
         state=manifest.state,
         record=SyncRecord(run.id, extraction.kind, run.started_at, _details(extraction)),
         as_of=manifest.expired_by,
-        rows=manifest.rows,
-        dirty=manifest.dirty,
+        rows=located(manifest.rows),
+        dirty=located(manifest.dirty),
         replaced=ranges_from_json(manifest.replaced),
-        events=manifest.events,
+        events=located(manifest.events),
     )
     target = named_target(config, run.table, extraction.schema, extraction.partitioner)
     record.save(directory, may_have_committed=True)

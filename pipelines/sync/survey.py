@@ -122,7 +122,7 @@ class _Surveyor:
             started=replica.started,
             log=tuple(interval for _, log in described.values() for interval in log),
             recoverable=recovered,
-            backups=backups and self._list_backups(node, backups, described),
+            backups=self._list_backups(node, backups, described) if backups else None,
         )
 
     def _list_backups(
