@@ -28,7 +28,7 @@ def parse_token(text: str, partitioner: Partitioner) -> Token:
     """A token as Cassandra prints it: decimal, or hex under ByteOrdered."""
     try:
         if partitioner is Partitioner.BYTE_ORDERED:
-            return bytes.fromhex(text.removeprefix("Token(bytes[").removesuffix("])"))
+            return bytes.fromhex(text)
         return int(text)
     except ValueError:
         raise SourceError(f"{text!r} is not a token of the {partitioner}.") from None

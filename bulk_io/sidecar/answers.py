@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from pydantic import AliasPath, BaseModel, ConfigDict, Field
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, field_validator
 from pydantic.alias_generators import to_camel
 
 from bulk_io.sidecar.settings import bracketed
@@ -34,6 +34,12 @@ class RingEntry(_Answer):
     status: str
     state: str
     token: str
+
+    @field_validator("token")
+    @classmethod
+    def _as_in_settings(cls, token: str) -> str:
+        """The ring prints tokens with Java's toString, which may wrap a byte-ordered one."""
+        return token.removeprefix("Token(bytes[").removesuffix("])")
 
     @property
     def endpoint(self) -> str:

@@ -24,7 +24,6 @@ from bulk_io.schema.names import TableName
 from bulk_io.sidecar.settings import CqlLogin, bracketed
 from bulk_io.sidecar.tls import ssl_context
 
-DEFAULT_PORT = 9042
 _HOSTS_TRIED = 3
 
 

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from bulk_io.errors import UsageError
 
 DEFAULT_PORT = 9043
+CQL_PORT = 9042
 
 KeyMaterial = str | os.PathLike[str] | bytes
 """The path of a PEM or PKCS12 file, or its content."""
@@ -102,6 +103,8 @@ def sidecar_url(text: str, port: int = DEFAULT_PORT, secure: bool = False) -> st
         host = ""
     if not re.fullmatch(r"[\w.:-]+", host, re.ASCII) or url.scheme not in ("http", "https"):
         raise UsageError(f"{shown!r} is not a Sidecar's address. Write it as http://host:9043.")
+    if port == CQL_PORT:  # It would wait for a CQL frame until every retry has timed out.
+        raise UsageError(f"{shown} names CQL's port. The Sidecar's is {DEFAULT_PORT} by default.")
     if not re.fullmatch(r"(instanceId=\d+)?", url.query):
         raise UsageError(f"{shown}: the only parameter that a Sidecar's URL takes is instanceId.")
     if secure and url.scheme == "http":

@@ -193,6 +193,7 @@ def _snapshots(table: TableName, folders: list[Folder], name: str) -> list[Folde
             names = ", ".join((folder.table_directory / "snapshots").entries()) or "none"
             raise SourceError(
                 f"{folder.table_directory} has no snapshot {name} of {table}. It has: {names}."
+                + " If it held no files of the table then, leave it out." * bool(found)
             )
     return found + backups
 

@@ -34,7 +34,7 @@ from bulk_io.sources.schema_files import read_schema_file
 from bulk_io.sources.system_schema import DROPPED_COLUMNS, recorded_drops
 
 _INDEX = "index/backup_index"
-_FINISHED = re.compile(r"([^/]+)/finished_([^/]+)_(\d+)\.timestamp")
+_TIMESTAMP = re.compile(r"([^/]+)/(started|finished)_([^/]+)_([0-9]{1,11})\.timestamp")
 _REWRITTEN_IN_PLACE = ("-Statistics.db", "-Summary.db", "-TOC.txt", "-Filter.db")
 _NODES_AT_ONCE = 8
 
@@ -76,14 +76,18 @@ class MedusaBucket:
     def backup(self, name: str | None) -> MedusaBackup:
         """That one, or else the newest that every node has finished."""
         finished: dict[str, dict[str, int]] = defaultdict(dict)
+        started: dict[str, int] = {}
         for path in (self.root / _INDEX).entries(recursive=True):
-            if match := _FINISHED.fullmatch(path):
-                finished[match[1]][match[2]] = int(match[3])
+            if match := _TIMESTAMP.fullmatch(path):
+                each, event, fqdn, at = *match.group(1, 2, 3), int(match[4])
+                started[each] = min(started.get(each, at), at)
+                if event == "finished":
+                    finished[each][fqdn] = at
         names = sorted(finished, key=lambda each: (max(finished[each].values()), each))[::-1]
-        if name in finished:
-            return MedusaBackup(self.root, str(name), finished[str(name)])
+        if name and name in finished:
+            return MedusaBackup(self.root, name, started[name], finished[name])
         for candidate in [] if name else names:
-            backup = MedusaBackup(self.root, candidate, finished[candidate])
+            backup = MedusaBackup(self.root, candidate, started[candidate], finished[candidate])
             if not (missing := backup.hosts().keys() - backup.finished_at.keys()):
                 return backup
             _log.warning(
@@ -100,6 +104,7 @@ class MedusaBucket:
 class MedusaBackup:
     root: Location
     name: str
+    started_at: int
     finished_at: Mapping[str, int]
     """By the name of each node that has finished."""
 
@@ -153,7 +158,7 @@ class MedusaBackup:
             schema=replace(with_drops(schema, self._drops(schema)), id=ids.pop()),
             ring=ring,
             replicas={n: Replica(placed[n], tuple(found[n][1])) for n in found if n in placed},
-            started_at=datetime.fromtimestamp(min(self.finished_at.values()), UTC),
+            started_at=datetime.fromtimestamp(self.started_at, UTC),
             finished_at=now,
             name=self.name,
             unavailable={n: str(error) for n, error in failures.items() if n in placed},

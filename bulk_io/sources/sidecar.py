@@ -33,7 +33,7 @@ from bulk_io.sidecar.cluster import (
     none_answered,
     on_each,
 )
-from bulk_io.sidecar.settings import CqlLogin
+from bulk_io.sidecar.settings import CQL_PORT, CqlLogin
 from bulk_io.sidecar.transport import AccessDeniedError, SidecarError, SidecarUnavailableError
 from bulk_io.sources import SHORTEST_SNAPSHOT_TTL, SNAPSHOT_PREFIX, new_snapshot_name
 from bulk_io.sources.drops import StatedDrops, stated_drops, with_drops
@@ -107,15 +107,15 @@ class SidecarSource:
 
     def cql_session(self) -> AbstractContextManager[Session]:
         """A cassandra-driver session on one node."""
-        from bulk_io.sidecar.cql import DEFAULT_PORT, connect
+        from bulk_io.sidecar.cql import connect
 
         login = self.cql or CqlLogin()
         if login.hosts:
-            endpoints = [(host, login.port or DEFAULT_PORT) for host in login.hosts]
+            endpoints = [(host, login.port or CQL_PORT) for host in login.hosts]
         else:
             client, settings = self.cluster.ask(lambda client: (client, client.settings()))
             hosts = [client.host, settings.rpc_address, *(c.host for c in self.cluster.contacts)]
-            port = login.port or settings.rpc_port or DEFAULT_PORT
+            port = login.port or settings.rpc_port or CQL_PORT
             usable = (host for host in hosts if host and host.strip("0.:"))
             endpoints = [(host, port) for host in dict.fromkeys(usable)]
         return connect(endpoints, login, self.cluster.connection.timeout)

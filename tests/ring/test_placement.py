@@ -80,7 +80,7 @@ def test_byte_ordered_tokens():
     ordered = Partitioner.BYTE_ORDERED
     tokens = {
         Node("a", "a"): [parse_token("61", ordered)],
-        Node("b", "b"): [parse_token("Token(bytes[6d])", ordered)],
+        Node("b", "b"): [parse_token("6d", ordered)],
     }
     ring = place_replicas(ordered, tokens, SIMPLE | {"replication_factor": "1"})
     assert [holders(ring, key)[0].id for key in (b"a", b"aa", b"m", b"z")] == list("abba")

@@ -4,8 +4,10 @@ import logging
 import shutil
 import ssl
 
+import pyarrow as pa
 import pytest
 
+import bulk_io
 from bulk_io.errors import SourceError, TransientError, UsageError
 from bulk_io.sidecar.answers import SnapshotFile
 from bulk_io.sidecar.client import SidecarClient
@@ -45,6 +47,21 @@ def test_the_readers_bundle_is_enough_over_mutual_tls(table, authority, mutual):
     reader = authority.issue("reader")
     connection = Connection(Tls(authority.ca, reader.cert, reader.key))
     assert table.read(mutual.urls[:1], connection=connection, consistency="ALL") == table.rows
+
+
+def test_a_writer_needs_its_bundle_and_the_ring(cql, table, proxy):
+    name, grants = f"{table.keyspace}.written", ["ANALYTICS:WRITE_DIRECT"]
+    cql.execute(f"CREATE TABLE {name} (p bigint PRIMARY KEY)")
+    proxy.access = AccessControl({TOKEN: ["writing"]}, {"writing": grants})
+
+    def write():
+        bulk_io.write(pa.table({"p": [7]}), proxy.urls, name, connection=Connection(token=TOKEN))
+
+    with pytest.raises(AccessDeniedError, match="Grant RING:READ"):
+        write()
+    grants.append("RING:READ")
+    write()
+    assert cql.execute(f"SELECT p FROM {name}").one().p == 7
 
 
 def test_every_form_of_key_material(authority, mutual):
@@ -202,7 +219,14 @@ def test_addresses_as_people_type_them(text, url):
 
 @pytest.mark.parametrize(
     "text",
-    ["https://me:s3cr3t@cass-1", "https://cass-1?token=s3cr3t", "http://cass-1", "a, b", "h:x"],
+    [
+        "https://me:s3cr3t@cass-1",
+        "https://cass-1?token=s3cr3t",
+        "http://cass-1",
+        "a, b",
+        "h:x",
+        "h:9042",
+    ],
 )
 def test_addresses_that_are_refused(text):
     with pytest.raises(UsageError) as raised:

@@ -218,3 +218,13 @@ def test_drop_times_without_cql(sandbox, cql, table, tmp_path, monkeypatch, way)
 
         monkeypatch.setattr(node_snapshots, "_if_served", served)
     assert table.read(sandbox.sidecar_urls, **options) == table.rows
+
+
+def test_a_node_that_the_cluster_knows_to_be_down_is_not_asked(exclusive_sandbox, table, proxy):
+    source = open_source(proxy.urls[::-1])
+    with exclusive_sandbox.isolated(3):
+        snapshot = source.snapshot(table.name)
+        source.release(table.name, snapshot.name)
+    assert list(snapshot.unavailable.values()) == ["Cassandra is down"]
+    assert not [each for each in proxy.requests if each.node == 3 and "snapshots" in each.line]
+    assert len(snapshot.replicas) == 2 and table.snapshots(exclusive_sandbox) == set()

@@ -74,7 +74,7 @@ def test_a_view_takes_its_types_from_the_snapshot_of_its_base(written):
 
 def test_an_empty_table_is_not_an_error(written):
     table = f"{written.keyspace}.base"
-    rows = bulk_io.read(written.data_directories(), table, snapshot=written.first).read_all()
+    rows = bulk_io.read(written.data_directories("[12]"), table, snapshot=written.first).read_all()
     assert (rows.num_rows, rows.column_names) == (0, ["p", "w"])
 
 

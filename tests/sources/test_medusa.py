@@ -4,12 +4,15 @@ import hashlib
 import json
 import shutil
 
+import duckdb
 import pytest
 from pyarrow import fs
 
 from bulk_io.errors import CorruptFileError, NotEnoughReplicasError, SourceError, UsageError
 from bulk_io.sources import open_source
 from bulk_io.sources.files import Location
+from pipelines.config import load_config
+from pipelines.sync.runner import sync_table
 
 FINISHED = 1_700_000_000
 
@@ -42,6 +45,7 @@ def back_up(written, root, snapshot, name, *, at, differential=True, nodes=(1, 2
             node / name / "meta/schema.cql": written.driver_schema,
             node / name / "meta/tokenmap.json": json.dumps(token_map),
             node / name / "meta/manifest.json": json.dumps(manifest),
+            root / f"index/backup_index/{name}/started_{fqdn(number)}_{at - 5}.timestamp": "",
             root / f"index/backup_index/{name}/finished_{fqdn(number)}_{at}.timestamp": str(at),
         }.items():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +86,8 @@ def test_the_newest_complete_backup_is_read(written, bucket, differential, caplo
     back_up(written, bucket, written.second, "tuesday", nodes=[3], **second)
     assert written.read(bucket) == written.rows[written.second]
     assert written.read(bucket, snapshot="z-monday") == written.rows[written.first]
-    assert open_source(bucket).snapshot(written.table).name == "tuesday"
+    snapshot = open_source(bucket).snapshot(written.table)
+    assert (snapshot.name, snapshot.started_at.timestamp()) == ("tuesday", FINISHED + 4)
 
 
 @pytest.mark.parametrize("damage", ["missing", "cut", "overwritten"])
@@ -135,3 +140,23 @@ def test_mistakes_name_cause_and_remedy(written, bucket):
     shutil.rmtree(bucket / "index/backup_index/z-monday")
     with pytest.raises(SourceError, match="no backup that every node has finished"):
         written.read(bucket)
+
+
+@pytest.mark.parametrize("kind", ["medusa", "directories"])
+def test_the_next_backup_syncs_incrementally(written, bucket, tmp_path, kind):
+    def sync(snapshot):
+        source = {"directories": [bucket]}
+        if kind == "directories":
+            source = {"directories": written.data_directories(), "snapshot": snapshot}
+        settings = {"source": source, "warehouse": {"duckdb": "w.duckdb"}, "engine": "local"}
+        file = tmp_path / "ringsync.yaml"
+        file.write_text(json.dumps(settings | {"tables": [written.table]}, default=str))
+        result = sync_table(load_config(file), written.table)
+        with duckdb.connect(tmp_path / "w.duckdb") as warehouse:
+            rows = warehouse.sql(f"SELECT p, v, w FROM {written.table} ORDER BY p").fetchall()
+        assert rows == written.rows[snapshot]
+        return result.extraction
+
+    assert sync(written.first).kind == "full"
+    back_up(written, bucket, written.second, "tuesday", at=FINISHED + 9)
+    assert set(sync(written.second).ways.values()) == {"difference"}

@@ -30,7 +30,7 @@ _NEEDS = {
     r"GET /keyspaces/[^/]+/token-range-replicas": {"TOPOLOGY:READ"},
     r"GET /(cassandra|keyspaces/[^/]+)/schema": {"SCHEMA:READ"},
     r"GET /cassandra/keyspaces/.+/stats": {"STATS"},
-    r"GET /system/disk-info": {"SYSTEM:READ"},
+    r"GET /system/disk-info": {"SYSTEM"},
     f"PUT {_SNAPSHOT}": {"SNAPSHOT:CREATE"},
     f"GET {_SNAPSHOT}": {"SNAPSHOT:READ"},
     f"DELETE {_SNAPSHOT}": {"SNAPSHOT:DELETE"},
