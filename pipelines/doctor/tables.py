@@ -105,14 +105,15 @@ def _backups(
 
 def _backups_switched_on(source: SidecarSource) -> Iterator[Finding]:
     """Only CQL tells, and a sync may do without CQL, so silence is no fault."""
-    from bulk_io.sidecar.cql import DEFAULT_PORT, connect
+    from bulk_io.sidecar.cql import connect
+    from bulk_io.sidecar.settings import CQL_PORT
 
     login = source.cql or CqlLogin()
     query = "SELECT value FROM system_views.settings WHERE name = 'incremental_backups'"
     members = source.cluster.members()
     for member in (m for m in members if m.up and source.datacenter in (None, m.node.datacenter)):
         try:
-            port = login.port or member.identify().rpc_port or DEFAULT_PORT
+            port = login.port or member.identify().rpc_port or CQL_PORT
             with connect([(member.client.host, port)], login, timeout=20) as session:
                 setting = session.execute(query).one()
         except SourceError:
