@@ -50,11 +50,16 @@ struct Partition {
 impl Merge {
     pub fn new(
         table: Arc<Table>,
-        scanners: Vec<Scanner>,
+        mut scanners: Vec<Scanner>,
         selection: Selection,
         output: RowOutput,
         now: i64,
     ) -> Self {
+        for index in 0..scanners.len() {
+            let columns = &scanners[index].layout.regulars;
+            let first = scanners.iter().position(|s| s.layout.regulars == *columns);
+            scanners[index].column_set = first.unwrap_or(index);
+        }
         Self {
             statics: MergedRow::new(&table, true, now),
             row: MergedRow::new(&table, false, now),

@@ -171,16 +171,26 @@ impl MergedRow {
 
         self.values.fill(Value::NULL);
         self.assembled.clear();
+        // Replicas mostly hold the same bytes. Unless those count times from their file's own
+        // minimums, a second copy has nothing to add.
+        let mut plain: Option<&Scanner> = None;
         for &source in versions {
+            if plain.is_some_and(|plain| plain.has_cells_of(&scanners[source])) {
+                continue;
+            }
             let is_static = self.is_static;
             let mut contest = Contest {
                 row: self,
                 scanners,
                 source,
                 deleted_at,
+                saw_stored_times: false,
             };
             let visited = scanners[source].visit_cells(is_static, &mut contest);
             visited.map_err(|error| error.in_input(source))?;
+            if !is_static && !contest.saw_stored_times {
+                plain = Some(&scanners[source]);
+            }
         }
 
         let mut times = Times::NONE;
@@ -282,11 +292,13 @@ struct Contest<'a> {
     scanners: &'a [Scanner],
     source: usize,
     deleted_at: i64,
+    saw_stored_times: bool,
 }
 
 impl CellSink for Contest<'_> {
     #[inline(always)]
     fn cell(&mut self, column: &StoredColumn, cell: Cell) -> Result<()> {
+        self.saw_stored_times |= cell.stores_times;
         let Some(slot) = column.slot else {
             return Ok(());
         };
@@ -322,6 +334,7 @@ impl CellSink for Contest<'_> {
     }
 
     fn collection_deletion(&mut self, column: &StoredColumn, deletion: Deletion) -> Result<()> {
+        self.saw_stored_times = true;
         if let Some(compound) = column.slot.and_then(|slot| self.row.compound_of_slot[slot]) {
             let deleted_at = &mut self.row.compounds[compound].deleted_at;
             *deleted_at = deletion.timestamp.max(*deleted_at);
@@ -352,7 +365,17 @@ fn keep_winners(
     scanners: &[Scanner],
     keys: &mut Vec<u8>,
 ) -> Result<()> {
-    if pieces.first().map(|piece| piece.source) == pieces.last().map(|piece| piece.source) {
+    // One version is in order already, and so are copies of it.
+    let first_version = pieces.chunk_by(|a, b| a.source == b.source).next();
+    let count = first_version.map_or(0, <[Piece]>::len);
+    let content = |piece: &Piece| {
+        let (cell, bytes) = (&piece.cell, scanners[piece.source].bytes());
+        (cell.life, cell.path.of(bytes), cell.value.of(bytes))
+    };
+    let (first, others) = pieces.split_at(count);
+    let mut pairs = others.iter().zip(first.iter().cycle());
+    if pairs.all(|(other, original)| content(other) == content(original)) {
+        pieces.truncate(count);
         return Ok(());
     }
     let path_type = match cql_type {

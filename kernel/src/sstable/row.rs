@@ -72,7 +72,7 @@ impl Deletion {
 }
 
 /// When something was written, and when it stops being live. A tombstone has an end but no TTL.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Life {
     pub timestamp: i64,
     pub ttl: i32,
@@ -97,6 +97,7 @@ impl Life {
     }
 }
 
+#[derive(PartialEq)]
 pub struct StoredColumn {
     /// Its place among the table's static or regular columns; none if the table has lost it.
     pub slot: Option<usize>,
@@ -173,6 +174,8 @@ pub struct Cell {
     /// Which element of a collection or field of a user type.
     pub path: Extent,
     pub value: Extent,
+    /// Whether its bytes hold times, which mean something else under another header.
+    pub stores_times: bool,
 }
 
 pub trait CellSink {
@@ -276,12 +279,14 @@ impl RowHead {
     fn cell(&self, cursor: &mut Cursor, layout: &Layout, column: &StoredColumn) -> Result<Cell> {
         let flags = cursor.u8()?;
         let mut life = self.liveness;
-        if flags & flags::ROW_TIMESTAMP == 0 {
+        let mut stores_times = flags & flags::ROW_TIMESTAMP == 0;
+        if stores_times {
             life.timestamp = layout.timestamp(cursor)?;
         }
         if flags & flags::ROW_TTL == 0 {
             (life.ttl, life.ends_at) = (0, NEVER);
             if flags & (flags::DELETED | flags::EXPIRING) != 0 {
+                stores_times = true;
                 life.ends_at = layout.local_time(cursor)?.min(NEVER - 1);
                 if flags & flags::EXPIRING != 0 {
                     life.ttl = layout.ttl(cursor)?;
@@ -295,7 +300,12 @@ impl RowHead {
         if flags & flags::EMPTY == 0 {
             value = cursor.value(column.width)?;
         }
-        Ok(Cell { life, path, value })
+        Ok(Cell {
+            life,
+            path,
+            value,
+            stores_times,
+        })
     }
 }
 

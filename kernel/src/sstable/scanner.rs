@@ -45,6 +45,8 @@ pub enum Item {
 pub struct Scanner {
     pub table: Arc<Table>,
     pub layout: Arc<Layout>,
+    /// Scanners of one merge share this number if their headers list the same regular columns.
+    pub column_set: usize,
     window: Window,
     spans: Peekable<IntoIter<Span>>,
     /// Whether only some rows of this partition are read.
@@ -72,6 +74,7 @@ impl Scanner {
         Self {
             table,
             layout,
+            column_set: 0,
             window,
             spans: spans.into_iter().peekable(),
             is_partial: false,
@@ -118,6 +121,15 @@ impl Scanner {
             false => &layout.regulars,
         };
         self.row.visit_cells(self.bytes(), layout, columns, sink)
+    }
+
+    /// Whether both stand at rows with the same liveness and the same bytes for their cells.
+    #[inline(always)]
+    pub fn has_cells_of(&self, other: &Self) -> bool {
+        self.row.liveness == other.row.liveness
+            && self.row.flags == other.row.flags
+            && self.column_set == other.column_set
+            && self.row.cells.of(self.bytes()) == other.row.cells.of(other.bytes())
     }
 
     /// Moves to the next partition, once the current one has given `Item::End`.

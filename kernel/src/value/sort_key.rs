@@ -37,6 +37,7 @@ pub fn component(
     Ok(())
 }
 
+#[inline]
 fn body(cql_type: &Type, value: &[u8], out: &mut Vec<u8>) -> Result<()> {
     match cql_type {
         Type::Text | Type::Blob | Type::Inet | Type::Duration | Type::Empty => escaped(value, out),

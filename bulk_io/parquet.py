@@ -1,0 +1,64 @@
+"""Parquet writers with an encoding chosen for each column."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+_ROW_GROUP_BYTES = 32 << 20
+_SAMPLE_ROWS = 32_768
+
+
+def row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        if batch.num_rows:
+            held.append(batch)
+            size += batch.nbytes
+        if size >= _ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def parquet_writer(sink: Any, sample: pa.Table) -> pq.ParquetWriter:
+    """For rows like `sample`. It keeps to plain, dictionary and Snappy, which all readers take."""
+    head = sample.slice(0, _SAMPLE_ROWS)
+    leaves = [
+        leaf
+        for name, column in zip(head.column_names, head.columns, strict=True)
+        for leaf in _leaves(name, column.combine_chunks())
+    ]
+    return pq.ParquetWriter(
+        sink,
+        sample.schema,
+        compression="snappy",
+        # Building a dictionary only to give it up is the dearest part of pyarrow's defaults.
+        use_dictionary=[path for path, values in leaves if _repeats(values)],
+        write_statistics=[f.name for f in sample.schema if pa.types.is_primitive(f.type)],
+    )
+
+
+def _repeats(values: pa.Array) -> bool:
+    if pa.types.is_null(values.type) or pa.types.is_dictionary(values.type):
+        return True
+    return bool(4 * pc.count_distinct(values).as_py() <= len(values) - values.null_count)
+
+
+def _leaves(path: str, values: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    if pa.types.is_map(values.type):
+        entries = values.cast(pa.list_(values.type.field(0))).flatten()
+        yield from _leaves(f"{path}.key_value", entries)
+    elif pa.types.is_struct(values.type):
+        for field, child in zip(values.type, values.flatten(), strict=True):
+            yield from _leaves(f"{path}.{field.name}", child)
+    elif pa.types.is_list(values.type):
+        yield from _leaves(f"{path}.list.element", values.flatten())
+    elif not pa.types.is_nested(values.type) and not isinstance(values.type, pa.BaseExtensionType):
+        yield path, values
