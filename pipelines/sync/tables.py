@@ -86,6 +86,8 @@ def _configured(config: Config, name: str) -> str:
     try:
         config.table(name)
     except UsageError as error:
+        if any(entry.matches(name.lower()) for entry in config.tables):
+            return name.lower()
         names = [entry.name for entry in config.tables]
         close = [each for each in names if each.partition(".")[2] == name]
         if close := close or get_close_matches(name, names, n=1, cutoff=0.8):

@@ -1,0 +1,358 @@
+"""A small model of Cassandra: replicas, memtables, files, backups, and what befalls them.
+
+It keeps the premise of the promise: a tombstone is purged only once every replica is repaired.
+It leaves out the two limits of following backups that docs/sync.md names; comments mark both.
+"""
+
+from dataclasses import dataclass, field
+from itertools import combinations, count
+from typing import NamedTuple
+
+from bulk_io.ring.model import TokenRange
+from bulk_io.ring.ranges import contains, merge_adjacent
+
+PARTITIONS = range(4)  # A partition's number is its token.
+RANGES = (TokenRange(None, 1), TokenRange(1, 2), TokenRange(2, None))
+RANGE_OF = [next(i for i, r in enumerate(RANGES) if contains(r, p)) for p in PARTITIONS]
+ROWS = (0, 1)
+STATIC, PARTITION = "static", "partition"
+NEVER = 10**9
+
+
+class Cell(NamedTuple):
+    timestamp: int
+    is_tombstone: bool
+    value: int
+    written: int
+    expires: int = NEVER
+
+
+class Row(NamedTuple):
+    value: int | None
+    static: int | None
+    expires: int
+    expires_whole: bool
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    generation: int
+    fingerprint: int
+    cells: dict
+    log: tuple = ()
+
+
+@dataclass
+class Node:
+    name: str
+    up: bool = True
+    starts: int = 0
+    generation: int = 0
+    log_position: int = 0
+    memtable: dict = field(default_factory=dict)
+    files: list = field(default_factory=list)
+    linked: list = field(default_factory=list)
+    shipped: list = field(default_factory=list)
+    snapshots: dict = field(default_factory=dict)
+
+    @property
+    def sources(self):
+        return [self.memtable, *(file.cells for file in self.files)]
+
+
+def merge(sources):
+    merged = {}
+    for cells in sources:
+        for key, cell in cells.items():
+            if key not in merged or cell > merged[key]:
+                merged[key] = cell
+    return merged
+
+
+def select(cells, partition, now, dropped_at):
+    """The partition's rows by clustering value; a static-only row has None."""
+    deletion = cells.get((partition, PARTITION))
+    floor = max(dropped_at, deletion.timestamp if deletion else -1)
+    live = {
+        slot: cell
+        for slot in (*ROWS, STATIC)
+        if (cell := cells.get((partition, slot)))
+        and not cell.is_tombstone
+        and cell.timestamp > floor
+        and now < cell.expires
+    }
+    if not (static := live.pop(STATIC, None)):
+        return {slot: Row(cell.value, None, cell.expires, True) for slot, cell in live.items()}
+    return {
+        slot: Row(cell.value, static.value, min(cell.expires, static.expires), False)
+        for slot, cell in live.items()
+    } or {None: Row(None, static.value, static.expires, True)}
+
+
+class Cluster:
+    def __init__(self, random):
+        self.random = random
+        self.numbers = count(1)
+        self.now = 0
+        self.gc_grace = random.choice([0, 0, 4, 1000])
+        names = random.choice(["abc", "abc", "abcd"])
+        self.nodes = {name: Node(name) for name in names}
+        self.replicas = [tuple((names * 2)[i : i + 3]) for i in range(len(RANGES))]
+        self.table_id = 0
+        self.added_columns = 0
+        self.dropped_at = -1
+        self.backups_on = True
+        self.backups_lapsed = False
+        self.restore_point = None
+        self.touched = set()
+        self.departed, self.streamed_from_peer = set(), set()
+
+    def owned(self):
+        held = {}
+        for tokens, names in zip(RANGES, self.replicas, strict=True):
+            for name in names:
+                held.setdefault(name, []).append(tokens)
+        return {name: tuple(merge_adjacent(ranges)) for name, ranges in held.items()}
+
+    def agreed(self, now):
+        """For each partition on which every quorum gives one answer, that answer."""
+        cells = {name: merge(node.sources) for name, node in self.nodes.items()}
+        quorums = {
+            names: [merge([cells[a], cells[b]]) for a, b in combinations(names, 2)]
+            for names in set(self.replicas)
+        }
+        agreed = {}
+        for partition in PARTITIONS:
+            first, *others = (
+                select(merged, partition, now, self.dropped_at)
+                for merged in quorums[self.replicas[RANGE_OF[partition]]]
+            )
+            if all(other == first for other in others):
+                agreed[partition] = first
+        return agreed
+
+    # Writes
+
+    def write(self, slots=ROWS, *, tombstone=False, ttl=None):
+        """Reaches all replicas that are up, or a quorum, or only one."""
+        key, cell = self._mutation(slots, tombstone, ttl)
+        nodes = self._up_replicas(key[0])
+        for node in self.random.sample(nodes, min(len(nodes), self.random.choice([1, 2, 2, 3, 3]))):
+            node.memtable = merge([node.memtable, {key: cell}])
+
+    def write_static(self):
+        self.write([STATIC], ttl=self.random.choice([None, None, 3]))
+
+    def write_expiring(self):
+        self.write(ttl=self.random.randint(1, 6))
+
+    def delete(self):
+        self.write([*ROWS, STATIC, PARTITION, PARTITION], tombstone=True)
+
+    def import_files(self):
+        key, cell = self._mutation(ROWS, False, None)
+        for node in self._up_replicas(key[0]):
+            self._receive(node, {key: cell})
+
+    def add_files_while_stopped(self):
+        key, cell = self._mutation(ROWS, False, None)
+        for node in self._replicas(key[0]):
+            self._restart(node)
+            node.files.append(self._file(node, {key: cell}))
+
+    # Upkeep
+
+    def flush(self, node=None):
+        for each in [node] if node else self._some_up():
+            if each.memtable:
+                interval = ((0, each.log_position), (0, each.log_position + 1))
+                each.log_position += 1
+                file = self._file(each, each.memtable, (interval,))
+                each.memtable = {}
+                each.files.append(file)
+                if self.backups_on:
+                    each.linked.append(file)
+
+    def compact(self):
+        """The newest files of some nodes, as size tiers would have it, or any of them."""
+        for node in self._some_up():
+            self.flush(node)
+            if node.files:
+                size = self.random.randint(1, len(node.files))
+                newest = self.random.random() < 0.7
+                self._compact(
+                    node, node.files[-size:] if newest else self.random.sample(node.files, size)
+                )
+
+    def repair(self):
+        for node in self._up():
+            self.flush(node)
+        cells = {node.name: merge(node.sources) for node in self._up()}
+        for node in self._up():
+            missing = {
+                key: cell
+                for key, cell in merge(cells.values()).items()
+                if node.name in self.replicas[RANGE_OF[key[0]]]
+                and cells[node.name].get(key) != cell
+            }
+            self._receive(node, missing)
+
+    def ship(self, node=None):
+        for each in [node] if node else self._some_up():
+            each.shipped += each.linked
+            each.linked = []
+
+    def toggle_backups(self):
+        self.backups_on = not self.backups_on
+        self.backups_lapsed = True
+
+    def expire_snapshots(self):
+        for node in self._some_up():
+            node.snapshots.clear()
+
+    # Outages
+
+    def outage(self):
+        """Brings back the node that is down, or takes one away, with or without a restart."""
+        if down := [node for node in self.nodes.values() if not node.up]:
+            down[0].up = True
+            if self.random.random() < 0.5:
+                self._restart(down[0])
+        if not down or self.random.random() < 0.5:
+            self.random.choice(self._up()).up = False
+
+    def restart(self):
+        for node in self._some_up():
+            self._restart(node)
+
+    def restore(self):
+        """The first call saves every node's files, and later calls put them back."""
+        if self.restore_point is None or self.random.random() < 0.2:
+            self.restore_point = {name: list(node.files) for name, node in self.nodes.items()}
+            return
+        self.touched.update(PARTITIONS)
+        for name, node in self.nodes.items():
+            node.memtable, node.files = {}, list(self.restore_point[name])
+            self._restart(node)
+
+    # The table and the ring
+
+    def truncate(self):
+        if len(self._up()) == len(self.nodes):
+            self._empty()
+
+    def recreate(self):
+        self._empty()
+        self.table_id += 1
+        self.restore_point = None
+        for node in self.nodes.values():
+            node.linked, node.shipped, node.snapshots, node.generation = [], [], {}, 0
+
+    def alter(self):
+        if self.random.random() < 0.5:
+            self.added_columns += 1
+        else:
+            self.dropped_at = next(self.numbers)
+            self.touched.update(PARTITIONS)
+
+    def move(self):
+        """One range changes a replica or two. A newcomer streams from the leaver, or a peer."""
+        index = self.random.randrange(len(RANGES))
+        for leaver in self.random.sample(self.replicas[index], self.random.randint(1, 2)):
+            names = self.replicas[index]
+            donor = self.nodes[leaver if self.random.random() < 0.3 else self.random.choice(names)]
+            if donor.name != leaver:
+                self.streamed_from_peer.add(index)
+            # An unrepaired peer may lack writes, and so Cassandra loses them. If the range then
+            # went back to its old nodes, neither the ring nor any backup would tell of it.
+            barred = self.departed if index in self.streamed_from_peer else ()
+            spare = [
+                n.name for n in self._up() if n.name not in names and (index, n.name) not in barred
+            ]
+            self.departed.add((index, leaver))
+            joiner = self.random.choice([*spare * 5, f"n{next(self.numbers)}"])
+            self.replicas[index] = tuple(joiner if name == leaver else name for name in names)
+            cells = {k: c for k, c in merge(donor.sources).items() if RANGE_OF[k[0]] == index}
+            self._receive(self.nodes.setdefault(joiner, Node(joiner)), cells)
+            self._clean_up(self.nodes[leaver], index)
+        self.restore_point = None
+
+    def _clean_up(self, node, index):
+        self.flush(node)
+        for position, file in enumerate(node.files):
+            kept = {key: cell for key, cell in file.cells.items() if RANGE_OF[key[0]] != index}
+            if kept != file.cells:
+                node.files[position] = self._file(node, kept, file.log)
+
+    def _mutation(self, slots, tombstone, ttl):
+        number = next(self.numbers)
+        timestamp = number if self.random.random() < 0.85 else self.random.randrange(number)
+        partition = self.random.choice(PARTITIONS)
+        self.touched.add(partition)
+        cell = Cell(timestamp, tombstone, number, self.now, self.now + ttl if ttl else NEVER)
+        return (partition, self.random.choice(slots)), cell
+
+    def _compact(self, node, inputs):
+        node.files = [file for file in node.files if file not in inputs]
+        cells = merge(file.cells for file in inputs)
+        cells = {
+            key: cell
+            for key, cell in cells.items()
+            if not ((over := cells.get((key[0], PARTITION))) and _hides(over, PARTITION, key, cell))
+        }
+        cells = {key: cell for key, cell in cells.items() if not self._purgeable(node, key, cell)}
+        # The alarm for lapsed backups reads the output's commit log intervals, so it is blind to
+        # a compaction that leaves no file. That is the documented limit, and is not modelled.
+        if cells or self.backups_lapsed:
+            node.files.append(self._file(node, cells, sum((file.log for file in inputs), ())))
+
+    def _purgeable(self, node, key, cell):
+        dead = cell.is_tombstone or cell.expires <= self.now
+        if not dead or cell.written + self.gc_grace > self.now:
+            return False
+        for replica in self._replicas(key[0]):
+            repaired = replica is not node and merge(replica.sources).get(key) == cell
+            if not repaired and any(
+                other[0] == key[0] and _hides(cell, key[1], other, older)
+                for cells in replica.sources
+                for other, older in cells.items()
+            ):
+                return False
+        return True
+
+    def _empty(self):
+        self.touched.update(PARTITIONS)
+        for node in self.nodes.values():
+            node.memtable, node.files = {}, []
+
+    def _restart(self, node):
+        self.flush(node)
+        node.starts += 1
+        node.generation = max((file.generation for file in node.files + node.linked), default=0)
+
+    def _receive(self, node, cells):
+        if cells:
+            node.files.append(self._file(node, cells))
+            node.linked.append(node.files[-1])
+
+    def _file(self, node, cells, log=()):
+        node.generation += 1
+        return File(node.generation, next(self.numbers), cells, log)
+
+    def _up(self):
+        return [node for node in self.nodes.values() if node.up]
+
+    def _some_up(self):
+        return self._up() if self.random.random() < 0.6 else [self.random.choice(self._up())]
+
+    def _replicas(self, partition):
+        return [self.nodes[name] for name in self.replicas[RANGE_OF[partition]]]
+
+    def _up_replicas(self, partition):
+        return [node for node in self._replicas(partition) if node.up]
+
+
+def _hides(cell, slot, other_key, other):
+    if slot == other_key[1]:
+        return other < cell
+    return slot == PARTITION and other.timestamp <= cell.timestamp
