@@ -1,10 +1,11 @@
+import os
 import sys
 import time
 
 import pytest
 
 from bulk_io.engines import ThreadEngine
-from bulk_io.errors import NotEnoughReplicasError
+from bulk_io.errors import NotEnoughReplicasError, TransientError, UsageError
 
 
 @pytest.fixture(params=["threads", pytest.param("spark", marks=pytest.mark.spark)])
@@ -56,3 +57,20 @@ def test_an_expected_error_comes_back_as_itself_and_stops_the_rest(engine, tmp_p
 def test_a_bug_in_a_task_is_not_swallowed(engine):
     with pytest.raises(Exception, match="by zero"):
         list(engine.map(lambda n: 1 // n, [1, 0]))
+
+
+@pytest.mark.spark
+@pytest.mark.parametrize(
+    ("task", "kind", "remedy"),
+    [
+        (lambda _: __import__("ringsync_is_not_installed"), UsageError, "spark.pyspark.python"),
+        (lambda _: os._exit(137), TransientError, "memoryOverhead"),
+    ],
+    ids=["missing package", "killed worker"],
+)
+def test_a_fault_of_the_spark_cluster_is_explained_briefly(spark, task, kind, remedy):
+    from bulk_io.spark.engine import SparkEngine
+
+    with pytest.raises(kind, match=remedy) as raised:
+        list(SparkEngine(spark).map(task, [1]))
+    assert len(str(raised.value).splitlines()) == 2
