@@ -1,6 +1,8 @@
 # Every target first sets up what it needs, in .venv and .tools. See docs/testing.md.
 
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+# Tests start many interpreters, and each would compile every library again.
+unexport PYTHONDONTWRITEBYTECODE
 # macOS's make does not look up commands in the PATH that it exports.
 BIN := .venv/bin
 CARGO := scripts/with-rust cargo
