@@ -25,6 +25,7 @@ from bulk_io.schema.catalog import parse_schema
 from bulk_io.sources.model import SSTable
 from bulk_io.testing.cql import temporary_keyspace
 from bulk_io.testing.oracle import assert_matches
+from tests.support.damage import damage, with_file
 from tests.support.in_memory import MemoryFile, load_sstables, plan, replicated, run
 
 COLUMNS = "(p int, c int, s int STATIC, v text, m map<int, text>, PRIMARY KEY (p, c))"
@@ -75,35 +76,6 @@ def written(request, sandbox, cql):
     return Written(schema, files, rows)
 
 
-def with_file(sstables, suffix, change):
-    """The same SSTables, but for one component of the largest. None removes it."""
-    *others, largest = sorted(sstables, key=lambda sstable: sstable.data.size)
-    files = {**largest.components, suffix: change(largest.components[suffix])}
-    return [*others, SSTable(largest.name, {name: file for name, file in files.items() if file})]
-
-
-def damage(rng, file):
-    content = bytearray(file.content)
-    if not content or rng.random() < 0.03:
-        return None
-    # Headers and footers steer the parsers most.
-    size = len(content)
-    at = rng.choice(
-        (rng.randrange(size), rng.randrange(min(size, 48)), -rng.randint(1, min(size, 48)))
-    )
-    match rng.choice(("flip", "flip", "cut", "overwrite")):
-        case "flip":
-            content[at] ^= 1 << rng.randrange(8)
-        case "cut":
-            del content[at:]
-        case "overwrite":
-            at %= size
-            content[at : at + 8] = rng.choice((b"\xff" * 8, bytes(8), rng.randbytes(8)))[
-                : size - at
-            ]
-    return MemoryFile(file.location, bytes(content))
-
-
 def each_damage(sstables, seed):
     rng = random.Random(seed)
     largest = max(sstables, key=lambda sstable: sstable.data.size)
@@ -139,6 +111,30 @@ def test_a_lookup_in_a_damaged_file_never_invents_a_row(written, node):
         else:
             assert all(row in right for row in rows), suffix
             assert rows == right or suffix in UNCHECKED, suffix
+
+
+@pytest.mark.parametrize("node", range(3), ids=["nb", "oa", "da"])
+@pytest.mark.parametrize("fill", [b"\x00", b"\x11"], ids=["zeroed", "foreign"])
+def test_a_filter_that_cannot_be_right_hides_no_row(written, node, fill):
+    def overwrite(file):
+        return replace(file, content=file.content[:8].ljust(file.size, fill))
+
+    sstables = with_file(written.replicas[node], "Filter.db", overwrite)
+    assert run(plan(written.snapshot(sstables), written.slices(range(400)))) == written.rows
+
+
+@pytest.mark.parametrize("node", range(2), ids=["nb", "oa"])
+def test_a_damaged_key_in_the_index_is_reported(written, node):
+    keys = written.rows["p"].unique().to_pylist()
+    for key in (keys[0], *keys[5::40], keys[-1]):
+        entry = b"\x00\x04" + key.to_bytes(4)
+
+        def spoil(file, entry=entry):
+            return replace(file, content=file.content.replace(entry, b"\x00\x04\x7f" + entry[3:]))
+
+        sstables = with_file(written.replicas[node], "Index.db", spoil)
+        with pytest.raises(CorruptFileError, match=r"Index\.db"):
+            run(plan(written.snapshot(sstables), written.slices([key])))
 
 
 def test_a_damaged_replica_is_replaced(written):
@@ -215,6 +211,7 @@ def test_an_unknown_version_is_refused_by_name(written):
         (COLUMNS.replace("v text,", ""), "a column v that the schema neither has nor has dropped"),
         (COLUMNS.replace("s int STATIC", "s int"), "s as another kind of column"),
         (COLUMNS.replace("map<int, text>", "frozen<map<int, text>>"), "m as map<int, text>"),
+        (COLUMNS.replace("c int", "c blob"), "c as int, not blob"),
         (COLUMNS.replace("c int", "c bigint"), "c as int, not bigint"),
         (f"{COLUMNS} WITH CLUSTERING ORDER BY (c DESC)", "c in ASC order"),
     ],
