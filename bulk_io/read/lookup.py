@@ -71,11 +71,15 @@ def _passing_filter(sstable: OpenSSTable, keys: pa.Array) -> pa.Array:
     file = sstable.files.components.get("Filter.db")
     if file is None or not 8 < file.size <= len(keys) * _INDEX_BYTES_FOR_A_KEY:
         return pa.arange(0, len(keys))
+    # The file has no checksum. One that lacks its SSTable's first or last key is not believed.
+    probes = pa.concat_arrays([keys, pa.array(sstable.key_range() or (), keys.type)])
     in_words = not is_at_least(sstable.files.version, "na")
-    maybe = pa.array(_kernel.may_hold(sstable.paged("Filter.db"), in_words, keys), pa.bool_())
+    maybe = pa.array(_kernel.may_hold(sstable.paged("Filter.db"), in_words, probes), pa.bool_())
     if sstable.files.version == "na":  # The layout changed within this version.
-        maybe = pc.or_(maybe, pa.array(_kernel.may_hold(sstable.paged("Filter.db"), True, keys)))
-    return pc.indices_nonzero(maybe)
+        maybe = pc.or_(maybe, pa.array(_kernel.may_hold(sstable.paged("Filter.db"), True, probes)))
+    if maybe[len(keys) :].false_count:
+        return pa.arange(0, len(keys))
+    return pc.indices_nonzero(maybe[: len(keys)])
 
 
 def _rows_of(

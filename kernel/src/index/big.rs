@@ -7,9 +7,10 @@ use crate::error::{Result, corrupt};
 use crate::sstable::row::{Deletion, Layout};
 use crate::sstable::scanner::bound;
 use crate::table::{Table, order};
-use crate::token::{Partitioner, Token};
+use crate::token::{Partitioner, Rank, Token};
 
 const SUMMARY_HEADER: u64 = 24;
+const DISAGREEMENT: &str = "Summary.db and Index.db disagree";
 
 pub struct BigIndex {
     pub partitioner: Partitioner,
@@ -22,6 +23,7 @@ pub struct BigIndex {
 }
 
 struct Entry {
+    rank: Rank,
     is_past: bool,
     is_match: bool,
     position: u64,
@@ -30,13 +32,13 @@ struct Entry {
 }
 
 impl BigIndex {
-    /// The Index.db position of the last sampled key that is not past the goal.
-    fn sample(&mut self, is_past: &impl Fn(&[u8]) -> bool) -> Result<u64> {
+    /// The Index.db position and the rank of the last sampled key that is not past the goal.
+    fn sample(&mut self, is_past: &impl Fn(&[u8]) -> bool) -> Result<Option<(u64, Rank)>> {
         let Some(summary) = &mut self.summary else {
-            return Ok(0);
+            return Ok(None);
         };
         let (count, size) = summary.parse(4, |cursor| Ok((cursor.i32()?, cursor.i64()?)))?;
-        let (count, mut found) = (u64::from(count as u32), 0);
+        let (count, mut found) = (u64::from(count as u32), None);
         let (mut low, mut high) = (0, count);
         while low < high {
             let middle = low + (high - low) / 2;
@@ -53,7 +55,8 @@ impl BigIndex {
             if is_past(key) {
                 high = middle;
             } else {
-                (low, found) = (middle + 1, u64::from_le_bytes(*position));
+                low = middle + 1;
+                found = Some((u64::from_le_bytes(*position), self.partitioner.rank(key)));
             }
         }
         Ok(found)
@@ -65,6 +68,7 @@ impl BigIndex {
             let (position, row_index_size) = (cursor.vint()?, cursor.vint()?);
             let row_index = at + cursor.position as u64;
             Ok(Entry {
+                rank: self.partitioner.rank(key),
                 is_past: is_past(key),
                 is_match: key == goal,
                 position,
@@ -74,29 +78,70 @@ impl BigIndex {
         })
     }
 
+    /// The entry after this one. The files have no checksums, but a damaged key falls out of order.
+    fn successor(
+        &mut self,
+        entry: &Entry,
+        goal: &[u8],
+        is_past: &impl Fn(&[u8]) -> bool,
+    ) -> Result<Option<Entry>> {
+        if entry.next == self.index.size {
+            return match self.last_rank()? {
+                Some(rank) if rank != entry.rank => Err(corrupt(DISAGREEMENT)),
+                _ => Ok(None),
+            };
+        }
+        let next = self.entry(entry.next, goal, is_past)?;
+        if next.rank < entry.rank || next.position <= entry.position {
+            return Err(corrupt("Index.db is out of order"));
+        }
+        Ok(Some(next))
+    }
+
+    /// Summary.db ends with the SSTable's first and last key.
+    fn last_rank(&mut self) -> Result<Option<Rank>> {
+        let Some(summary) = &mut self.summary else {
+            return Ok(None);
+        };
+        let size = summary.parse(8, |cursor| cursor.i64())? as u64;
+        summary.parse(SUMMARY_HEADER.saturating_add(size), |cursor| {
+            let first_length = cursor.i32()? as u16;
+            cursor.take(first_length.into())?;
+            let last_length = cursor.i32()? as u16;
+            let last = cursor.take(last_length.into())?;
+            Ok(Some(self.partitioner.rank(last)))
+        })
+    }
+
     /// The last entry that is not past the goal, and the position of the first that is.
     fn seek(
         &mut self,
         goal: &[u8],
         is_past: impl Fn(&[u8]) -> bool,
     ) -> Result<(Option<Entry>, Option<u64>)> {
-        let mut at = self.sample(&is_past)?;
-        if self.resume_at > at && !self.entry(self.resume_at, goal, &is_past)?.is_past {
+        let sample = self.sample(&is_past)?;
+        let mut at = sample.map_or(0, |(at, _)| at);
+        let resumes = self.resume_at > at && !self.entry(self.resume_at, goal, &is_past)?.is_past;
+        if resumes {
             at = self.resume_at;
         }
+        let mut entry = self.entry(at, goal, &is_past)?;
+        if !resumes && sample.is_some_and(|(_, rank)| rank != entry.rank || entry.is_past) {
+            return Err(corrupt(DISAGREEMENT));
+        }
         let mut before = None;
-        while at != self.index.size {
-            let entry = self.entry(at, goal, &is_past)?;
+        loop {
+            let next = self.successor(&entry, goal, &is_past)?;
             if entry.is_past {
-                if before.is_none() && at != 0 {
-                    return Err(corrupt("Summary.db and Index.db disagree"));
-                }
                 return Ok((before, Some(entry.position)));
             }
             (self.resume_at, at) = (at, entry.next);
             before = Some(entry);
+            match next {
+                Some(next) => entry = next,
+                None => return Ok((before, None)),
+            }
         }
-        Ok((before, None))
     }
 }
 

@@ -5,6 +5,7 @@ use crate::error::{Result, corrupt};
 use crate::token::murmur3;
 
 const HEADER: u64 = 8;
+const SECTOR: u64 = 512;
 
 /// The bits that stand for a key, given its `murmur3`, in a filter of this many.
 pub fn bits((step, first): (i64, i64), hashes: i64, capacity: i64) -> impl Iterator<Item = u64> {
@@ -27,7 +28,15 @@ pub fn may_hold(filter: &mut Pages, in_words: bool, keys: &[&[u8]]) -> Result<Ve
     let mut maybe = vec![true; keys.len()];
     for (bit, index) in probes {
         let byte = if in_words { (bit / 8) ^ 7 } else { bit / 8 };
-        maybe[index] = maybe[index] && filter.read(HEADER + byte, 1)?[0] >> (bit % 8) & 1 == 1;
+        maybe[index] = maybe[index] && may_be_set(filter, HEADER + byte, bit % 8)?;
     }
     Ok(maybe)
+}
+
+/// The file has no checksum, and a lost write leaves zeros. A sector of them rules out no key.
+fn may_be_set(filter: &mut Pages, at: u64, bit: u64) -> Result<bool> {
+    let start = (at - at % SECTOR).max(HEADER);
+    let end = (at - at % SECTOR + SECTOR).min(filter.size);
+    let sector = filter.read(start, end - start)?;
+    Ok(sector[(at - start) as usize] >> bit & 1 == 1 || sector.iter().all(|&byte| byte == 0))
 }

@@ -43,6 +43,9 @@ impl Node {
                     (transitions, pointers(cursor, count, pointer_bits)?)
                 }
             };
+            if !transitions.is_sorted_by(|a, b| a < b) {
+                return Err(corrupt("a trie is out of order"));
+            }
             let links = transitions.into_iter().zip(distances);
             let children = links.filter(|&(_, distance)| distance != 0);
             let children = children.map(|(byte, distance)| Some((byte, at.checked_sub(distance)?)));
