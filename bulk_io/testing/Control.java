@@ -6,6 +6,7 @@ import java.net.*;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.*;
 import java.util.*;
+import java.util.concurrent.ConcurrentHashMap;
 import javax.management.*;
 import javax.management.remote.*;
 import org.apache.commons.lang3.ClassUtils;
@@ -18,6 +19,7 @@ import org.apache.cassandra.tools.*;
 public class Control {
     static final ObjectMapper JSON = new ObjectMapper();
     static final Map<Integer, JMXConnector> CONNECTORS = new HashMap<>();
+    static final Map<String, MBeanOperationInfo[]> OPERATIONS = new ConcurrentHashMap<>();
     static final InheritableThreadLocal<OutputStream> CONSOLE = new InheritableThreadLocal<>();
 
     public static void main(String[] args) throws IOException {
@@ -93,7 +95,7 @@ public class Control {
         JsonNode arguments = request.get("arguments");
         if (arguments == null)
             return server.getAttribute(bean, name);
-        for (MBeanOperationInfo operation : server.getMBeanInfo(bean).getOperations()) {
+        for (MBeanOperationInfo operation : operations(server, bean)) {
             MBeanParameterInfo[] parameters = operation.getSignature();
             if (!operation.getName().equals(name) || parameters.length != arguments.size())
                 continue;
@@ -110,6 +112,15 @@ public class Control {
             return server.invoke(bean, name, values, types);
         }
         throw new NoSuchMethodException(name + arguments);
+    }
+
+    /** Describing a bean costs more than most calls do, and beans of one type are alike. */
+    static MBeanOperationInfo[] operations(MBeanServerConnection server, ObjectName bean)
+            throws Exception {
+        String type = bean.getDomain() + ":" + bean.getKeyProperty("type");
+        if (!OPERATIONS.containsKey(type))
+            OPERATIONS.put(type, server.getMBeanInfo(bean).getOperations());
+        return OPERATIONS.get(type);
     }
 
     static synchronized MBeanServerConnection connect(int port) throws IOException {

@@ -174,6 +174,7 @@ class SandboxNode:
                 f"-javaagent:{next(cassandra_jars().glob('jamm-*.jar'))}",
                 LOGGING_OPTION,
                 *(f"-D{name}={value}" for name, value in properties.items()),
+                *self.spec.java_options,
                 main,
             )
         )

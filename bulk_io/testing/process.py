@@ -38,6 +38,11 @@ class Daemon:
     def running(self) -> bool:
         return self._process() is not None
 
+    @property
+    def cpu_seconds(self) -> float:
+        process = self._process()
+        return sum(process.cpu_times()[:2]) if process else 0.0
+
     def start(self, command: Sequence[str]) -> None:
         pid = os.posix_spawn(
             command[0],

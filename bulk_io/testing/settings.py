@@ -28,6 +28,8 @@ class NodeSpec:
     """Bootstraps into a running ring, instead of being one of its seeds."""
     settings: Mapping[str, object] = field(default_factory=dict)
     """Overrides for cassandra.yaml."""
+    java_options: Sequence[str] = ()
+    """They override the sandbox's own, which favour a quick start over throughput."""
 
     @property
     def address(self) -> str:
@@ -157,7 +159,8 @@ def system_properties(spec: NodeSpec) -> dict[str, object]:
         "cassandra.schema_delay_ms": 120_000,
         "cassandra.schema_pull_interval_ms": 1000,
         "cassandra.skip_wait_for_gossip_to_settle": 0,
-        "cassandra.shutdown_announce_in_ms": 500,
+        # One more round of gossip after the announcement would have it marked as up again.
+        "cassandra.shutdown_announce_in_ms": 0,
         "cassandra.batchlog.replay_timeout_in_ms": 4000,
         "cassandra.skip_paxos_repair_on_topology_change": "true",
         "cassandra.superuser_setup_delay_ms": 10**9,  # nobody logs in

@@ -1,14 +1,16 @@
 """Health, settings, topology and schema."""
 
+import contextlib
 import itertools
 import re
 import shutil
+import threading
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from cassandra import InvalidRequest
-from cassandra.cluster import NoHostAvailable
+from cassandra.cluster import NoHostAvailable, Session
 
 from bulk_io.testing.control import NodeUnreachableError
 from bulk_io.testing.cql import connect
@@ -25,6 +27,9 @@ class ClusterRoutes:
         self._node = node
         self._storage = node.storage_service
         self._snitch = node.bean("org.apache.cassandra.db:type=EndpointSnitchInfo")
+        self._connection = contextlib.ExitStack()
+        self._session: Session | None = None
+        self._session_lock = threading.Lock()
         self.routes: Routes = {
             "GET /__health": lambda _: _health(True),
             "GET /cassandra/native/__health": lambda _: _health(node.serves_cql),
@@ -136,12 +141,18 @@ class ClusterRoutes:
 
     def _describe(self, what: str) -> str:
         """Like the Sidecar's, this text has no table ids and no dropped columns."""
-        try:
-            with connect([self._node.address], "ONE") as session:
-                rows = session.execute(f"DESCRIBE {what}")
-                return "\n\n".join(row.create_statement for row in rows)
-        except NoHostAvailable as error:
-            raise NodeUnreachableError("it does not answer on its CQL port") from error
+        with self._session_lock:
+            for _ in range(2):  # the kept session may be from before a restart
+                try:
+                    self._session = self._session or self._connection.enter_context(
+                        connect([self._node.address], "ONE")
+                    )
+                    rows = self._session.execute(f"DESCRIBE {what}")
+                    return "\n\n".join(row.create_statement for row in rows)
+                except NoHostAvailable:
+                    self._connection.close()
+                    self._session = None
+        raise NodeUnreachableError("it does not answer on its CQL port")
 
     def _table_stats(self, request: Request) -> Reply:
         table_directories(self._node, request)
