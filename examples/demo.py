@@ -22,7 +22,7 @@ from bulk_io.testing.cql import connect, temporary_keyspace
 from bulk_io.testing.oracle import assert_matches
 from bulk_io.testing.sandbox import Sandbox
 from examples.shop import TABLES, Shop
-from pipelines.assets.factory import ringsync_definitions
+from pipelines.factory import ringsync_definitions
 
 STARTED = time.monotonic()
 STOP_SECONDS = 60

@@ -5,8 +5,12 @@ from __future__ import annotations
 import re
 import zlib
 from dataclasses import dataclass
+from datetime import timedelta
 
 from pipelines.config import TableConfig
+
+LONGEST_BACKUP_GAP = timedelta(days=1)
+"""Expiry, TRUNCATE and writes that are never flushed leave no backup, so a sync comes anyway."""
 
 _SLOTS = 12
 

@@ -3,9 +3,9 @@
 import dagster as dg
 from pydantic import Field
 
-from pipelines.assets.factory import ringsync_definitions
 from pipelines.assets.specs import Stage
 from pipelines.config import TableConfig
+from pipelines.factory import ringsync_definitions
 
 
 class RingsyncComponent(dg.Component, dg.Model, dg.Resolvable):

@@ -1,13 +1,12 @@
 """From the tables that are due to runs: busy tables are left out, and small ones share a run."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from pipelines.assets.cluster import WORK_TAG, Cluster
+from pipelines.assets.cluster import WORK_TAG, AssetJob, Cluster
+from pipelines.assets.history import ACTIVE, WAITING, is_silent, latest_metadata
 from pipelines.assets.metadata import SECONDS
 from pipelines.assets.running import RELOAD_OWNER
 from pipelines.assets.specs import Entry
@@ -15,17 +14,10 @@ from pipelines.sync.lease import holder
 from pipelines.sync.pause import paused
 from pipelines.sync.tables import stored_name
 
-if TYPE_CHECKING:
-    from dagster._core.definitions.unresolved_asset_job_definition import (
-        UnresolvedAssetJobDefinition as AssetJob,
-    )
-
 Due = Mapping[Entry, Sequence[str]]
 """For a pattern, the only tables to sync. None listed means all."""
 
 TABLES_TAG = "ringsync/tables"
-SILENCE_SECONDS = 600
-"""A live step logs every minute, so a run that is silent for this long has died."""
 
 _RUN_SECONDS = 240
 """Tables share a run while their last syncs add up to less."""
@@ -34,8 +26,6 @@ _LEAST_SECONDS = 2
 _REASONS_SHOWN = 10
 _WORTH_WAITING_FOR = (RELOAD_OWNER, "clean:")
 """Neither brings the table up to date, and a long backfill would starve the schedule."""
-_WAITING = (dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING)
-_ACTIVE = [*_WAITING, dg.DagsterRunStatus.STARTED]
 
 
 @dataclass
@@ -49,7 +39,7 @@ class Launch:
         return None if self.requests else "\n".join(self.skipped[:_REASONS_SHOWN]) or None
 
 
-def sync_job(cluster: Cluster) -> "AssetJob":
+def sync_job(cluster: Cluster) -> AssetJob:
     keys = [key for entry in cluster.entries for key in entry.step_keys]
     return dg.define_asset_job(
         cluster.name("sync"),
@@ -84,25 +74,16 @@ def launch(cluster: Cluster, instance: dg.DagsterInstance, due: Due) -> Launch:
     return result
 
 
-def is_active(instance: dg.DagsterInstance, job_name: str) -> bool:
-    return bool(instance.get_runs(dg.RunsFilter(job_name=job_name, statuses=_ACTIVE), limit=1))
-
-
-def is_silent(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
-    latest = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
-    return bool(latest) and time.time() - latest[0].timestamp > SILENCE_SECONDS
-
-
 def _runs_by_entry(
     cluster: Cluster, instance: dg.DagsterInstance, entries: Sequence[Entry]
 ) -> dict[Entry, str]:
     """The entries that some live run is syncing or will come to."""
-    busy = {}
-    for run in instance.get_runs(dg.RunsFilter(statuses=_ACTIVE)):
+    busy: dict[Entry, str] = {}
+    for run in instance.get_runs(dg.RunsFilter(statuses=ACTIVE)):
         whole = run.asset_selection is None and run.job_name == cluster.name("sync")
         selected = run.asset_selection or frozenset()
         ours = [entry for entry in entries if whole or not selected.isdisjoint(entry.step_keys)]
-        if not ours or (run.status not in _WAITING and is_silent(instance, run)):
+        if not ours or (run.status not in WAITING and is_silent(instance, run)):
             continue
         ends = {dg.DagsterEventType.STEP_SUCCESS, dg.DagsterEventType.STEP_FAILURE}
         done = {event.step_key for event in instance.all_logs(run.run_id, of_type=ends)}
@@ -126,22 +107,6 @@ def _packed(instance: dg.DagsterInstance, entries: Sequence[Entry]) -> Iterator[
         seconds += expected[entry]
     if batch:
         yield batch
-
-
-def latest_metadata(
-    instance: dg.DagsterInstance, entries: Sequence[Entry], label: str
-) -> dict[Entry, float]:
-    """A number from each entry's last load, where it has one."""
-    events = instance.get_latest_materialization_events([entry.key for entry in entries])
-    numbers = {}
-    for entry in entries:
-        event = events.get(entry.key)
-        values = (
-            event.asset_materialization.metadata if event and event.asset_materialization else {}
-        )
-        if label in values and isinstance(number := values[label].value, float):
-            numbers[entry] = number
-    return numbers
 
 
 def _request(batch: Sequence[Entry], due: Due) -> dg.RunRequest:

@@ -1,23 +1,19 @@
 """A schedule for each slot of the hour or the day in which some table falls due."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import dagster as dg
 
 from bulk_io.errors import UsageError
-from pipelines.assets.cluster import Cluster
+from pipelines.assets.cluster import AssetJob, Cluster
 from pipelines.assets.specs import Entry
 from pipelines.cadence import Slot, slot_of
 from pipelines.launching import TABLES_TAG, launch
 
-if TYPE_CHECKING:
-    from pipelines.launching import AssetJob
-
 _NAMES_SHOWN = 20
 
 
-def sync_schedules(cluster: Cluster, job: "AssetJob") -> list[dg.ScheduleDefinition]:
+def sync_schedules(cluster: Cluster, job: AssetJob) -> list[dg.ScheduleDefinition]:
     slots: dict[Slot, list[Entry]] = {}
     for entry in cluster.entries:
         if slot := slot_of(entry.table):
@@ -26,7 +22,7 @@ def sync_schedules(cluster: Cluster, job: "AssetJob") -> list[dg.ScheduleDefinit
 
 
 def _schedule(
-    cluster: Cluster, job: "AssetJob", slot: Slot, entries: list[Entry]
+    cluster: Cluster, job: AssetJob, slot: Slot, entries: list[Entry]
 ) -> dg.ScheduleDefinition:
     def tick(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         result = launch(cluster, context.instance, dict.fromkeys(entries, ()))

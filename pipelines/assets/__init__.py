@@ -1,1 +1,1 @@
-"""The assets that ringsync.yaml stands for. Start at factory.py; sync.py has the four steps."""
+"""The assets that ringsync.yaml stands for. sync.py has the four steps."""

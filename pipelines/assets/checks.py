@@ -10,13 +10,12 @@ import dagster as dg
 from dagster._utils.schedules import cron_string_iterator
 
 from bulk_io.errors import RingsyncError
-from pipelines.assets.cluster import WORK_TAG, Cluster
+from pipelines.assets.cluster import WORK_TAG, AssetJob, Cluster
+from pipelines.assets.history import is_active, latest_metadata
 from pipelines.assets.metadata import AS_OF
 from pipelines.assets.running import explained, heartbeat
 from pipelines.assets.specs import Entry
-from pipelines.cadence import slot_of
-from pipelines.launching import is_active, latest_metadata
-from pipelines.sensors.backups import LONGEST_GAP
+from pipelines.cadence import LONGEST_BACKUP_GAP, slot_of
 from pipelines.sync.pause import paused
 from pipelines.sync.verify import verify_table
 
@@ -38,11 +37,20 @@ def check_definitions(cluster: Cluster) -> dg.Definitions:
         ]
         health.append(_disk_headroom(cluster))
     verify = [_agreement(cluster, scheduled)] if scheduled and config.dagster.verify_share else []
+    if not health:
+        return dg.Definitions()
+    # One job, since each takes a while to build for a thousand tables.
+    job = dg.define_asset_job(
+        cluster.name("checks"),
+        dg.AssetSelection.checks(*health, *verify),
+        run_tags={WORK_TAG: "check"},
+        executor_def=dg.in_process_executor,
+    )
     timed = [("health", "58 * * * *", health), ("verify", "30 4 * * *", verify)]
     return dg.Definitions(
         assets=nodes,
         asset_checks=[*health, *verify],
-        schedules=[_schedule(cluster, *each) for each in timed if each[2]],
+        schedules=[_schedule(cluster, job, *each) for each in timed if each[2]],
     )
 
 
@@ -70,7 +78,7 @@ def _age(
     context: dg.AssetCheckExecutionContext, cluster: Cluster, entry: Entry, as_of: float
 ) -> dg.AssetCheckResult:
     slot, (sidecar, _, warehouse) = slot_of(entry.table), cluster.resources(context)
-    limit = 2 * (_longest_gap(slot.cron) if slot else LONGEST_GAP) + _GRACE
+    limit = 2 * (_longest_gap(slot.cron) if slot else LONGEST_BACKUP_GAP) + _GRACE
     late, unloaded = [], []
     # The warehouse also knows of the CLI's syncs, but to ask it may be to wake it.
     if time.time() - as_of > limit.total_seconds():
@@ -187,23 +195,23 @@ def _alarming(results: Iterable[dg.AssetCheckResult]) -> Iterator[dg.AssetCheckR
 
 
 def _schedule(
-    cluster: Cluster, name: str, cron: str, checks: Sequence[dg.AssetChecksDefinition]
+    cluster: Cluster,
+    job: AssetJob,
+    name: str,
+    cron: str,
+    checks: Sequence[dg.AssetChecksDefinition],
 ) -> dg.ScheduleDefinition:
-    job = dg.define_asset_job(
-        cluster.name(name),
-        dg.AssetSelection.checks(*checks),
-        run_tags={WORK_TAG: "check"},
-        executor_def=dg.in_process_executor,
-    )
+    title = cluster.name(f"{name}_checks")
+    keys = [key for definition in checks for key in definition.check_keys]
 
     def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if is_active(context.instance, job.name):
+        if is_active(context.instance, job.name, {"dagster/schedule_name": title}):
             return dg.SkipReason("The last run of these checks has yet to finish.")
         reason = paused(cluster.config, "reads") if name == "verify" else None
-        return dg.SkipReason(reason) if reason else dg.RunRequest()
+        return dg.SkipReason(reason) if reason else dg.RunRequest(asset_check_keys=keys)
 
     return dg.ScheduleDefinition(
-        name=cluster.name(f"{name}_checks"),
+        name=title,
         cron_schedule=cron,
         execution_timezone=cluster.config.dagster.timezone,
         execution_fn=tick,

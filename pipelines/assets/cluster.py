@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import dagster as dg
+from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
 from pipelines.asset_keys import in_cluster
 from pipelines.assets.specs import Entry
@@ -14,10 +15,12 @@ from pipelines.resources.sidecar import SidecarResource
 from pipelines.resources.spark import SparkResource
 from pipelines.resources.warehouse import WarehouseResource
 
+AssetJob = UnresolvedAssetJobDefinition
+
 WORK_TAG = "ringsync/work"
 """On the runs of our jobs. dagster.yaml limits those whose value is `sync`."""
 
-_JOBS = ("sync", "health", "verify", "sweep", "free_disk")
+_JOBS = ("sync", "checks", "sweep", "free_disk")
 
 
 class Resources(NamedTuple):

@@ -8,10 +8,10 @@ import dagster as dg
 from bulk_io.errors import UsageError
 from pipelines.asset_keys import in_cluster
 from pipelines.assets.cluster import WORK_TAG, Cluster
+from pipelines.assets.history import is_active
 from pipelines.assets.running import explained, heartbeat, owner
 from pipelines.cadence import slot_of
 from pipelines.config import TableConfig, WriteBackConfig
-from pipelines.launching import is_active
 from pipelines.sync.pause import paused
 from pipelines.sync.write_back import write_back
 

@@ -3,21 +3,16 @@
 import json
 import time
 from datetime import timedelta
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import dagster as dg
 
 from bulk_io.errors import RingsyncError
-from pipelines.assets.cluster import Cluster
+from pipelines.assets.cluster import AssetJob, Cluster
 from pipelines.assets.specs import Entry
+from pipelines.cadence import LONGEST_BACKUP_GAP
 from pipelines.launching import launch
 from pipelines.sync.arrivals import new_backups
-
-if TYPE_CHECKING:
-    from pipelines.launching import AssetJob
-
-LONGEST_GAP = timedelta(days=1)
-"""Expiry, TRUNCATE and writes that are never flushed leave no backup, so a sync comes anyway."""
 
 _TICK_SECONDS = 30
 """Dagster ends a tick after a minute. The tables not reached come first in the next."""
@@ -30,7 +25,7 @@ class _Watch(NamedTuple):
     """A listing that is known to be consumed."""
 
 
-def backup_sensors(cluster: Cluster, job: "AssetJob") -> list[dg.SensorDefinition]:
+def backup_sensors(cluster: Cluster, job: AssetJob) -> list[dg.SensorDefinition]:
     config = cluster.config
     entries = [entry for entry in cluster.entries if entry.table.schedule == "on_backup"]
     if not entries:
@@ -54,8 +49,9 @@ def backup_sensors(cluster: Cluster, job: "AssetJob") -> list[dg.SensorDefinitio
             if gap < config.dagster.on_backup_interval or time.time() - now > _TICK_SECONDS:
                 continue
             watches[table] = watch._replace(looked_at=now)
+            overdue = gap > LONGEST_BACKUP_GAP
             try:
-                arrivals = None if gap > LONGEST_GAP else new_backups(config, table, watch.seen)
+                arrivals = None if overdue else new_backups(config, table, watch.seen)
             except RingsyncError as error:
                 context.log.warning(f"{table}: {error}")
                 continue

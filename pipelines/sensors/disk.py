@@ -5,8 +5,8 @@ import time
 import dagster as dg
 
 from pipelines.assets.cluster import WORK_TAG, Cluster
+from pipelines.assets.history import is_active
 from pipelines.assets.running import explained, heartbeat
-from pipelines.launching import is_active
 from pipelines.sync.disk import relieve
 
 _REPEAT_SECONDS = 900

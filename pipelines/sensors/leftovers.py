@@ -6,8 +6,8 @@ import time
 import dagster as dg
 
 from pipelines.assets.cluster import WORK_TAG, Cluster
+from pipelines.assets.history import SILENCE_SECONDS, is_active, is_silent
 from pipelines.assets.running import explained, heartbeat
-from pipelines.launching import SILENCE_SECONDS, is_active, is_silent
 from pipelines.sync.lease import holder
 from pipelines.sync.leftovers import sweep, tables_with_leftovers
 from pipelines.sync.write_back import sweep_uploads, tables_with_uploads

@@ -1,21 +1,17 @@
 """Finds new tables that match a pattern, loads them, and lists them for backfills."""
 
 import json
-from typing import TYPE_CHECKING
 
 import dagster as dg
 
-from pipelines.assets.cluster import Cluster
+from pipelines.assets.cluster import AssetJob, Cluster
 from pipelines.assets.reload import table_partitions
 from pipelines.assets.specs import Entry
 from pipelines.cadence import slot_of
 from pipelines.launching import launch
 
-if TYPE_CHECKING:
-    from pipelines.launching import AssetJob
 
-
-def new_table_sensors(cluster: Cluster, job: "AssetJob") -> list[dg.SensorDefinition]:
+def new_table_sensors(cluster: Cluster, job: AssetJob) -> list[dg.SensorDefinition]:
     partitions = table_partitions(cluster)
     if not isinstance(partitions, dg.DynamicPartitionsDefinition):
         return []

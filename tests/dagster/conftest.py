@@ -1,3 +1,5 @@
+import os
+
 import dagster as dg
 import pytest
 
@@ -8,7 +10,8 @@ from tests.dagster.project import Project
 @pytest.fixture(scope="module")
 def shop(sandbox, cql):
     """A keyspace that a module's tests share, each with tables of its own."""
-    with temporary_keyspace(sandbox, cql, 3) as keyspace:
+    name = "shop" if os.environ.get("RINGSYNC_SCREENSHOT") else ""
+    with temporary_keyspace(sandbox, cql, 3, name=name) as keyspace:
         yield keyspace
 
 

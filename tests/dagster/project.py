@@ -5,11 +5,11 @@ from pathlib import Path
 import dagster as dg
 import yaml
 
-from pipelines.assets.factory import ringsync_definitions
+from bulk_io.testing.oracle import assert_matches
 from pipelines.config import load_config
+from pipelines.factory import ringsync_definitions
 from pipelines.sync.tables import read_ledger
 from pipelines.warehouse.factory import open_warehouse, target_name
-from tests.support.oracle import assert_duckdb_matches
 
 # A user's transform that holds a run in mid-extract for as long as the file `closed` exists.
 _GATE = """
@@ -101,8 +101,20 @@ class Project:
         selection, config = request.asset_selection, request.run_config
         return self.run(job, instance=instance, asset_selection=selection, run_config=config)
 
+    def check(self, name, instance):
+        """Runs what a tick of the schedule `health` or `verify` asks for."""
+        repository = self.defs.get_repository_def()
+        with dg.build_schedule_context(instance, repository_def=repository) as context:
+            tick = repository.get_schedule_def(f"ringsync_{name}_checks").evaluate_tick(context)
+        (request,) = tick.run_requests
+        job = repository.get_job("ringsync_checks")
+        job = job.get_subset(asset_check_selection=set(request.asset_check_keys))
+        return job.execute_in_process(instance=instance, raise_on_error=False)
+
     def assert_synced(self, table):
-        assert assert_duckdb_matches(self.cql, table, self.config.warehouse.duckdb) > 0
+        """Through the warehouse's own connection, which waits while a run has the file."""
+        rows = list(open_warehouse(self.config.warehouse).query(f"SELECT * FROM {table}"))
+        assert assert_matches(self.cql, table, rows) > 0
 
     def version(self, table):
         return read_ledger(self.config, table).version

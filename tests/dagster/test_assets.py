@@ -146,29 +146,30 @@ def test_backfill_partitions_mend_their_own_tokens_only(project, instance):
 def test_the_freshness_check(project, instance, monkeypatch):
     table = project.create("fresh")
     project.configure([{"name": table, "schedule": "hourly"}])
-    unloaded = evaluations(project.run("ringsync_health", instance=instance))["freshness"]
+    unloaded = evaluations(project.check("health", instance))["freshness"]
     assert (unloaded.passed, unloaded.severity) == (False, dg.AssetCheckSeverity.WARN)
 
     sync_table(project.config, table)  # Dagster does not see this one.
-    fresh = evaluations(project.run("ringsync_health", instance=instance))["freshness"]
+    fresh = evaluations(project.check("health", instance))["freshness"]
     assert (fresh.passed, fresh.metadata["limit"].value) == (True, "2:30:00")
 
     monkeypatch.setattr(checks, "_GRACE", timedelta(hours=-2))
-    result = project.run("ringsync_health", instance=instance)
+    result = project.check("health", instance)
+    assert set(evaluations(result)) == {"freshness", "disk_headroom"}
     assert not evaluations(result)["freshness"].passed
     assert f"{table} was last synced at" in failures(result)[0]
 
 
-def test_the_source_check_sees_one_changed_value(project):
+def test_the_source_check_sees_one_changed_value(project, instance):
     table = project.create("verified")
     project.configure([{"name": table, "schedule": "daily"}], dagster={"verify_share": "100%"})
     project.run()
-    agreed = evaluations(project.run("ringsync_verify"))["matches_source"]
+    agreed = evaluations(project.check("verify", instance))["matches_source"]
     assert (agreed.passed, agreed.metadata["rows_compared"].value) == (True, 3)
 
     with duckdb.connect(project.config.warehouse.duckdb) as warehouse:
         warehouse.execute(f"UPDATE {table} SET v = -1 WHERE p = 1")
-    result = project.run("ringsync_verify")
+    result = project.check("verify", instance)
     assert not evaluations(result)["matches_source"].passed
     assert not result.success
 
@@ -177,8 +178,8 @@ def test_the_source_check_sees_one_changed_value(project):
     ("warn", "limit", "passed", "success"),
     [("100%", "100%", True, True), ("0%", "100%", False, True), ("0%", "0%", False, False)],
 )
-def test_the_disk_check(project, shop, warn, limit, passed, success):
+def test_the_disk_check(project, instance, shop, warn, limit, passed, success):
     project.configure([f"{shop}.any"], {"disk": {"warn": warn, "limit": limit}})
-    result = project.run("ringsync_health")
+    result = project.check("health", instance)
     headroom = evaluations(result)["disk_headroom"]
     assert (headroom.passed, result.success, len(headroom.metadata)) == (passed, success, 3)

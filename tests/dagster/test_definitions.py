@@ -12,10 +12,10 @@ from dagster.components.testing import create_defs_folder_sandbox
 
 from bulk_io.errors import UsageError
 from pipelines.asset_keys import warehouse_key
-from pipelines.assets.factory import ringsync_definitions
 from pipelines.cadence import slot_of
 from pipelines.component import RingsyncComponent
 from pipelines.config import TableConfig, load_config
+from pipelines.factory import ringsync_definitions
 from tests.dagster.project import write_config
 
 ROOT = Path(__file__).parents[2]
@@ -86,6 +86,17 @@ def test_two_clusters_with_the_same_table_share_a_deployment(tmp_path, monkeypat
         assert defs.resources[f"{name}_warehouse"].config.warehouse.duckdb.parent == path.parent
     with pytest.raises(UsageError, match="Give each its own"):
         ringsync_definitions(paths[0], paths[0])
+
+
+def test_two_clusters_may_not_load_one_warehouse_table(tmp_path):
+    def cluster(name, **table):
+        tables, warehouse = [{"name": "shop.orders", **table}], {"duckdb": "../one.duckdb"}
+        return write_config(tmp_path / name, tables, warehouse=warehouse, dagster={"name": name})
+
+    with pytest.raises(UsageError, match=r"eu and us would both load shop\.orders"):
+        ringsync_definitions(cluster("eu"), cluster("us"))
+    defs = ringsync_definitions(cluster("eu"), cluster("us", into="us.orders"))
+    assert lineage(defs, "us/us/orders")[0] == "us/cassandra/shop/orders"
 
 
 def test_tenants_meet_in_their_shared_table(tmp_path):

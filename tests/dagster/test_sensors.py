@@ -11,9 +11,9 @@ import dagster as dg
 import pytest
 from dagster._core.test_utils import create_run_for_test
 
-from pipelines import launching
-from pipelines.assets.factory import ringsync_definitions
+from pipelines.assets import history
 from pipelines.config import load_config
+from pipelines.factory import ringsync_definitions
 from pipelines.sync import disk, lease
 from pipelines.sync.pause import pause, resume
 from tests.dagster.project import write_config
@@ -84,7 +84,7 @@ def test_a_run_whose_machine_died_blocks_nothing(project, instance, monkeypatch)
     project.sense("leftovers", instance)
     assert "has yet to finish it" in ticks.tick().skip_message
 
-    monkeypatch.setattr(launching, "SILENCE_SECONDS", 0)
+    monkeypatch.setattr(history, "SILENCE_SECONDS", 0)
     assert ticks.runs() == [["a"]]
     project.sense("leftovers", instance)
     assert instance.get_run_by_id(ours.run_id).is_failure

@@ -13,8 +13,8 @@ import pytest
 import yaml
 
 from bulk_io.errors import UsageError
-from pipelines.assets.factory import ringsync_definitions
 from pipelines.config import load_config
+from pipelines.factory import ringsync_definitions
 from pipelines.sync import lease
 from pipelines.sync.pause import PausedError, pause
 from pipelines.sync.write_back import write_back

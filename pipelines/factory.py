@@ -1,6 +1,8 @@
 """From ringsync.yaml to Dagster's definitions, without contacting anything."""
 
+import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 import dagster as dg
@@ -39,9 +41,28 @@ def ringsync_definitions(
                 f"Two configurations go by the name {cluster.group} in Dagster. "
                 "Give each its own, as in `dagster: {name: eu_west}`."
             )
+    _require_own_targets(clusters.values())
     # Dagster passes this argument by itself when it later resolves a sensor, and warns of it.
     warnings.filterwarnings("ignore", "Parameter `owners` of initializer `SensorDefinition")
     return dg.Definitions.merge(*(part for each in clusters.values() for part in _parts(each)))
+
+
+def _require_own_targets(clusters: Iterable[Cluster]) -> None:
+    """Two clusters that load one warehouse table would replace each other's rows in turn."""
+    loaders: dict[object, Cluster] = {}
+    for cluster in clusters:
+        warehouse = cluster.config.warehouse
+        snowflake = warehouse.snowflake
+        place = f"{snowflake.account}/{snowflake.database}".lower() if snowflake else None
+        place = place or os.path.realpath(warehouse.duckdb or "")
+        for table in cluster.config.tables:
+            target = table.into or table.name
+            rows = (place, target.lower(), table.tenant_column and table.name.lower())
+            if (first := loaders.setdefault(rows, cluster)) is not cluster:
+                raise UsageError(
+                    f"{first.group} and {cluster.group} would both load {table.name} into {target} "
+                    "of one warehouse. Give one of them another `into`, or another database."
+                )
 
 
 def _parts(cluster: Cluster) -> list[dg.Definitions]:
