@@ -117,8 +117,9 @@ def executor_template(settings):
     return yaml.safe_load((settings / "executor.yaml").read_text())
 
 
-def test_the_chart_passes_a_strict_lint(helm, values):
-    result = helm("lint", "--strict", CHART, values=values)
+@pytest.mark.parametrize("given", [{}, AWS, SMALL], ids=["defaults", "aws", "small"])
+def test_the_chart_passes_a_strict_lint(helm, given):
+    result = helm("lint", "--strict", CHART, values=given)
     assert result.returncode == 0, result.stdout + result.stderr
 
 

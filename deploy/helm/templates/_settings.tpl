@@ -9,7 +9,7 @@
 {{- if regexMatch `://[^/"@:]*:[^/"@$][^/"@]*@` (toJson $config) }}
 {{- fail "config holds credentials in a URI. Write them as ${VARIABLE}, and name their Secret under secrets.env." }}
 {{- end }}
-{{- range $setting, $path := dict "staging" $config.staging "warehouse.duckdb" $config.warehouse.duckdb }}
+{{- range $setting, $path := dict "staging" $config.staging "warehouse.duckdb" ($config.warehouse).duckdb }}
 {{- if and $path (or (not (contains "://" $path)) (hasPrefix "file:" $path)) }}
 {{- $isMounted := false }}
 {{- range $.Values.volumeMounts }}
