@@ -19,7 +19,7 @@ from bulk_io.read.keys import partition_slices
 from bulk_io.request import Instant, ReadRequest, epoch_seconds, projection
 from bulk_io.ring.consistency import Consistency
 from bulk_io.sources import open_source
-from bulk_io.sources.base import Source
+from bulk_io.sources.base import Source, release_after_read
 from bulk_io.streaming import ClosingReader, in_order
 
 Location = str | os.PathLike[str]
@@ -73,7 +73,7 @@ def read(
     typed_keys = None if keys is None else lookup_keys(schema, keys)
 
     snapshot = opened.snapshot(table)
-    release = partial(opened.release, table, snapshot.name)
+    release = partial(release_after_read, opened, table, snapshot.name)
     try:
         schema, partitioner = snapshot.schema, snapshot.ring.partitioner
         slices = None if typed_keys is None else partition_slices(schema, partitioner, typed_keys)

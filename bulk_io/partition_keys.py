@@ -29,6 +29,20 @@ def lookup_keys(schema: TableSchema, keys: Keys) -> pa.Table:
     return whole
 
 
+def storable_rows(schema: TableSchema, keys: pa.Table | list[Any], start: int = 0) -> list[int]:
+    """The positions of the keys that could have rows; a malformed UUID, say, has none."""
+    try:
+        lookup_keys(schema, keys)
+    except UsageError as error:
+        if isinstance(error.__cause__, TypeError):  # No value of that type would fit.
+            raise
+        if not (half := len(keys) // 2):
+            return []
+        first = storable_rows(schema, keys[:half], start)
+        return first + storable_rows(schema, keys[half:], start + half)
+    return list(range(start, start + len(keys)))
+
+
 def key_table(schema: TableSchema, keys: Keys) -> pa.Table:
     """One column for each part of the partition key.
 

@@ -29,11 +29,9 @@ from pyspark.sql.datasource import (
 )
 from pyspark.sql.types import StructType
 
-from bulk_io.errors import UsageError
-from bulk_io.partition_keys import lookup_keys
+from bulk_io.partition_keys import storable_rows
 from bulk_io.request import projection
 from bulk_io.ring.model import Partitioner
-from bulk_io.schema.table import TableSchema
 from bulk_io.schema.types import Native
 from bulk_io.spark.conversion import spark_schema
 from bulk_io.spark.data_source import register
@@ -84,17 +82,8 @@ def _keys_allowed(
     parts = [allowed[column.name] for column in table.partition_key]
     if math.prod(map(len, parts)) > _MOST_KEYS:
         return None
-    return _storable(table, list(product(*parts)))
-
-
-def _storable(table: TableSchema, keys: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
-    """A key that the table cannot hold, such as a malformed UUID, matches no row."""
-    try:
-        lookup_keys(table, keys)
-    except UsageError:
-        half = len(keys) // 2
-        return _storable(table, keys[:half]) + _storable(table, keys[half:]) if half else []
-    return keys
+    keys = list(product(*parts))
+    return [keys[row] for row in storable_rows(table, keys)]
 
 
 def _values_allowed(

@@ -13,7 +13,7 @@ from pyspark.sql.functions import arrow_udtf
 from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructType, TimeType
 
 from bulk_io.errors import UsageError
-from bulk_io.partition_keys import key_table
+from bulk_io.partition_keys import key_table, storable_rows
 from bulk_io.read.keys import partition_slices
 from bulk_io.spark.conversion import accepted_schema
 from bulk_io.spark.leases import lease_directory
@@ -140,10 +140,12 @@ class _Joiner:
         """Rows match by stored key, so a UUID matches in either letter case, as in CQL."""
         pinned, table = self.pinned, self.pinned.snapshot.schema
         names = [column.name for column in table.partition_key]
-        keys = key_table(table, left.select(self.key_positions).rename_columns(names))
+        given = left.select(self.key_positions).rename_columns(names)
+        rows = np.array(storable_rows(table, given), np.int64)
+        keys = key_table(table, given.take(rows))
         is_whole = np.all([part.is_valid().to_numpy() for part in keys.columns], axis=0)
         slices = partition_slices(table, pinned.snapshot.ring.partitioner, keys.filter(is_whole))
-        wanted = pa.table({"key": slices["_partition_key"], "left": np.flatnonzero(is_whole)})
+        wanted = pa.table({"key": slices["_partition_key"], "left": rows[is_whole]})
         unmatched = np.ones(len(left), bool)
         for task in pinned.request.plan(pinned.snapshot, pinned.as_of, slices):
             for batch in task.batches():

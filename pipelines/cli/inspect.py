@@ -41,6 +41,7 @@ def inspect(
     from bulk_io import inspection
     from bulk_io.export import write_lines
     from bulk_io.request import epoch_seconds
+    from bulk_io.sources.base import release_after_read
 
     instant = epoch_seconds(as_of)
     source = named.open_named(
@@ -55,7 +56,7 @@ def inspect(
             return
         reports = inspection.inspect_table(frozen, replicas, top=top, as_of=instant)
     finally:
-        source.release(table, frozen.name)
+        release_after_read(source, table, frozen.name)
 
     name = frozen.schema.qualified_name
     addresses = {each.id: each.address for part in frozen.ring.ranges for each in part.replicas}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Generator, Iterable
 from contextlib import ExitStack, closing
@@ -71,7 +72,7 @@ def read(
     import bulk_io
     from bulk_io import export
 
-    path = None if out in (None, "-") else Path(str(out)).expanduser()
+    path = None if out in (None, "-") else Path(os.path.expanduser(str(out)))  # noqa: PTH111
     if "://" in (out or ""):
         raise UsageError("--out takes a local path. Copy the file to object storage afterwards.")
     if output_format is None:

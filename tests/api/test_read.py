@@ -10,6 +10,9 @@ import pytest
 
 import bulk_io
 from bulk_io.errors import CorruptFileError, SchemaError, UsageError
+from bulk_io.partition_keys import storable_rows
+from bulk_io.schema.table import Column, TableSchema
+from bulk_io.schema.types import Native
 from bulk_io.sources import open_source
 from bulk_io.streaming import ClosingReader, in_order
 from bulk_io.testing.oracle import assert_matches
@@ -155,3 +158,13 @@ def test_a_failure_reaches_the_reader_as_itself_and_never_looks_like_the_end():
         reader.read_all()
     assert cleaned == [True]
     assert "ringsync-read" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_only_keys_that_cassandra_could_store_are_looked_up_for_a_join():
+    def table(kind):
+        return TableSchema("k", "t", (Column("p", Native(kind)),))
+
+    assert storable_rows(table("text"), pa.table({"p": ["a", "", "x" * 70_000, "b"]})) == [0, 3]
+    assert storable_rows(table("uuid"), ["nobody", str(WHO), "1"]) == [1]
+    with pytest.raises(UsageError, match="string cannot be stored as int"):
+        storable_rows(table("int"), pa.table({"p": ["1"]}))

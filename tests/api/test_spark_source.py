@@ -81,6 +81,20 @@ def test_directories_and_a_lookup_of_no_keys(spark, shop, cql):
     assert reader.option("partition_keys", "[]").load(directory).count() == 0
 
 
+def test_names_that_differ_only_in_case_stay_apart(load, shop, cql):
+    table = f'{shop.keyspace}."Order"'
+    cql.execute(f'CREATE TABLE {table} ("Id" int PRIMARY KEY, id int, "select" text, "a b.c" text)')
+    cql.execute(f"""INSERT INTO {table} ("Id", id, "select", "a b.c") VALUES (1, 2, 's', 't')""")
+    frame = load("Order")
+    (row,) = frame.collect()
+    assert dict(zip(frame.columns, row, strict=True)) == {
+        "Id": 1,
+        "id": 2,
+        "select": "s",
+        "a b.c": "t",
+    }
+
+
 def test_a_key_filter_fetches_only_its_partitions(load, spark, shop, cql):
     table = shop["bodies"]
     cql.execute(f"CREATE TABLE {table} (id int PRIMARY KEY, body blob)")
@@ -120,8 +134,8 @@ def test_a_timestamp_beyond_sparks_range_is_refused_with_its_row(load, shop, cql
 def test_a_lookup_join_equals_sparks_own_join(load, spark, shop, how):
     wishes = spark.sql(
         "SELECT * FROM VALUES (2L, 'a', timestamp'2024-06-01 12:00:00'), (2L, 'b', NULL), "
-        "(1L, 'deleted', NULL), (NULL, 'null', NULL), (500L, 'absent', NULL), (99L, 'c', NULL) "
-        "AS wishes (order_id, wish, at)"
+        "(1L, 'deleted', NULL), (NULL, 'null', NULL), (1099511627776L, 'no int', NULL), "
+        "(99L, 'c', NULL) AS wishes (order_id, wish, at)"
     )
     joined = bulk_io.spark.join(wishes, how, on="order_id", **shop.options("orders"))
     orders = load("orders")
