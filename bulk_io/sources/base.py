@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Protocol
 
+from bulk_io.errors import TransientError
 from bulk_io.ring.consistency import Consistency
 from bulk_io.schema.table import TableSchema
 from bulk_io.sources.model import TableSnapshot
+
+_log = logging.getLogger(__name__)
 
 
 class Source(Protocol):
@@ -29,3 +33,15 @@ class Source(Protocol):
 
     def release(self, table: str, name: str) -> None:
         """Clears a snapshot if ringsync made it. Safe to repeat; files are never touched."""
+
+
+def release_after_read(source: Source, table: str, name: str) -> None:
+    """A node that has gone away must not fail a read that its spare completed."""
+    try:
+        source.release(table, name)
+    except TransientError as error:
+        _log.warning(
+            "%s\nIt stays there until its TTL, or until `nodetool clearsnapshot -t %s`.",
+            error,
+            name,
+        )

@@ -50,6 +50,14 @@ def test_a_replica_that_fails_in_mid_read_is_replaced(table, proxy, fault):
     source.release(table.name, snapshot)
 
 
+def test_a_node_that_goes_away_for_good_does_not_fail_the_read(sandbox, table, proxy, caplog):
+    proxy.inject("reset", f"{DATA}|DELETE", node=2, times=None)
+    assert table.read(proxy.urls[:1]) == table.rows
+    (left,) = table.snapshots(sandbox)
+    open_source(sandbox.sidecar_urls).release(table.name, left)
+    assert f"clearsnapshot -t {left}" in caplog.text
+
+
 def test_a_snapshot_that_is_cleared_in_mid_read(sandbox, table, proxy):
     def clear():
         for name in table.snapshots(sandbox):
