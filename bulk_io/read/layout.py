@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from bulk_io import _kernel
 from bulk_io.errors import SchemaError
@@ -32,6 +33,10 @@ _WIDENINGS = {
     ("bigint", "timestamp"),
     ("timestamp", "bigint"),
 }
+# From 4.0, a column is added again only with a type that reads its old bytes. These do so loosely.
+_ADDED_OVER_OTHER_TYPES = {Native("blob"), Native("date"), Native("time")}
+# Widenings under which values keep their order.
+_SAME_ORDER = {("ascii", "blob"), ("text", "blob")} | (_WIDENINGS - {("timeuuid", "uuid")})
 
 
 def holds_statics_only(schema: TableSchema) -> bool:
@@ -72,8 +77,8 @@ def fit_header(schema: TableSchema, sstable: SSTable, header: Header) -> _kernel
         for name, stored_type in in_stored_order(stored, schema, sstable):
             slot = slots.get("" if schema.compact and stored_type == _EMPTY else name)
             if slot is not None and not _reads_as(stored_type, columns[slot].type):
-                if name not in dropped_at:
-                    declared = columns[slot].type
+                declared = columns[slot].type
+                if not _may_be_earlier_type(sstable, header, declared, dropped_at.get(name)):
                     raise _misfit(schema, sstable, f"{name} as {stored_type}, not {declared}")
                 slot = None
             elif slot is None and name not in dropped_at and not _is_hidden(name, schema, header):
@@ -118,6 +123,15 @@ def in_stored_order(
     return sorted(columns, key=lambda column: (is_multi_cell(column[1]), column[0].encode()))
 
 
+def _may_be_earlier_type(
+    sstable: SSTable, header: Header, declared: CqlType, dropped_at: int | None
+) -> bool:
+    """Whether a column of another type can be one that was dropped, and not a wrong schema."""
+    if dropped_at is None or header.minimums[0] > dropped_at:
+        return False
+    return not is_at_least(sstable.version, "na") or declared in _ADDED_OVER_OTHER_TYPES
+
+
 def _is_hidden(name: str, schema: TableSchema, header: Header) -> bool:
     return holds_statics_only(schema) and name in header.regular
 
@@ -131,7 +145,7 @@ def _check_keys(schema: TableSchema, sstable: SSTable, header: Header) -> None:
             names = ", ".join(column.name for column in columns)
             raise _misfit(schema, sstable, f"{len(stored)} {kind} columns, not ({names})")
         for column, (stored_type, descending) in zip(columns, stored, strict=True):
-            if not _holds_same_bytes(stored_type, column.type):
+            if not _holds_same_bytes(stored_type, column.type, ordered=kind == "clustering"):
                 raise _misfit(schema, sstable, f"{column.name} as {stored_type}, not {column.type}")
             if descending != column.descending:
                 order = "DESC" if descending else "ASC"
@@ -143,23 +157,27 @@ def _reads_as(stored: CqlType, declared: CqlType) -> bool:
     return same_cells and _holds_same_bytes(stored, declared)
 
 
-def _holds_same_bytes(stored: CqlType, declared: CqlType) -> bool:
+def _holds_same_bytes(stored: CqlType, declared: CqlType, ordered: bool = False) -> bool:
+    """With `ordered`, both must also sort alike, or the merge would not bring versions together."""
+    fits = partial(_holds_same_bytes, ordered=ordered)
     match stored, declared:
+        case Native(old), Native(new) if ordered:
+            return old == new or (old, new) in _SAME_ORDER
         case _, Native("blob"):
-            return stored != Native("counter")
+            return not ordered and stored != Native("counter")
         case Native(old), Native(new):
             return old == new or (old, new) in _WIDENINGS
         case (ListOf(old_element), ListOf(element)) | (SetOf(old_element), SetOf(element)):
-            return _holds_same_bytes(old_element, element)
+            return fits(old_element, element)
         case VectorOf(old_element, old_dimension), VectorOf(element, dimension):
-            return old_dimension == dimension and _holds_same_bytes(old_element, element)
+            return old_dimension == dimension and fits(old_element, element)
         case MapOf(old_key, old_value), MapOf(key, value):
-            return _holds_same_bytes(old_key, key) and _holds_same_bytes(old_value, value)
+            return fits(old_key, key) and fits(old_value, value)
         case TupleOf() | UserType(), TupleOf() | UserType():
             # Fields match by position, and a type may have gained some.
             old_fields, fields = _fields(stored), _fields(declared)
             pairs = zip(old_fields, fields, strict=False)
-            return len(old_fields) <= len(fields) and all(_holds_same_bytes(*p) for p in pairs)
+            return len(old_fields) <= len(fields) and all(fits(*pair) for pair in pairs)
     return False
 
 

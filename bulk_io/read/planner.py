@@ -169,7 +169,7 @@ def _quorums(
             if node.id not in snapshot.replicas
         }
         needed = max(requirement.needed, len(up)) if all_replicas else requirement.needed
-        quorums.append(Quorum(up, needed, absent))
+        quorums.append(Quorum(up, needed, absent, merges_spares=snapshot.ring_is_later))
     return tuple(quorums)
 
 

@@ -27,6 +27,8 @@ class Quorum:
     needed: int
     absent: Mapping[Node, str] = field(default_factory=dict)
     """Why each other replica of these tokens is not listed."""
+    merges_spares: bool = False
+    """Every replica that works is merged, as long as `needed` do."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class ReadTask:
             working = [replica for replica in quorum.replicas if replica.node not in failures]
             if len(working) < quorum.needed:
                 raise self._shortage(quorum, failures)
-            chosen += working[: quorum.needed]
+            chosen += working if quorum.merges_spares else working[: quorum.needed]
         return chosen
 
     def _steps(

@@ -79,6 +79,17 @@ class Catalog:
             raise SchemaError(f"{self.origin} lacks the CREATE KEYSPACE statement of {keyspace}.")
         return replication
 
+    def datacenters(self) -> set[str]:
+        """Those in which some keyspace asks for replicas."""
+        maps = (keyspace.options.get("replication") for keyspace in self._keyspaces.values())
+        return {
+            name
+            for each in maps
+            if isinstance(each, dict) and each.get("class", "").endswith("NetworkTopologyStrategy")
+            for name, factor in each.items()
+            if name not in ("class", "replication_factor") and factor != "0"
+        }
+
     def apply(self, statement: Syntax) -> None:
         getattr(self, f"_{statement.data}")(*statement.children)
 

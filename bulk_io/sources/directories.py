@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -133,10 +133,9 @@ class DirectorySource:
         return [folder for folder in folders if folder.table_id in (chosen, None)]
 
     def _schema(self, table: TableName, folders: Sequence[Folder]) -> TableSchema:
-        own = _schema_files(folder.place for folder in folders)
         if self.given_schema:
             schema = self.given_schema().table(table)
-        elif files := own or _schema_files(self._roots()):
+        elif files := _schema_files(f.place for f in folders) or _schema_files(self._roots()):
             catalog = read_schema_file(files[0])
             schema = catalog.table(table, _base_catalog(catalog, table, folders, self._roots()))
         else:
@@ -145,7 +144,8 @@ class DirectorySource:
                 "columns. Give `schema`: a file with the output of DESCRIBE KEYSPACE "
                 f"{table.keyspace} WITH INTERNALS. Or read a snapshot, which has one."
             )
-        for file in own:  # A typed schema seldom lists the drops.
+        # A typed schema seldom lists the drops.
+        for file in _schema_files([*self._roots(), *_places_with_drops(folders)]):
             with suppress(SchemaError):
                 schema = with_drops(schema, drops_of(read_schema_file(file).table(table)))
         ids = (folder.table_id for folder in folders if folder.table_id)
@@ -196,6 +196,15 @@ def _snapshots(table: TableName, folders: list[Folder], name: str) -> list[Folde
                 + " If it held no files of the table then, leave it out." * bool(found)
             )
     return found + backups
+
+
+def _places_with_drops(folders: Sequence[Folder]) -> Iterator[Location]:
+    """A drop that any snapshot of a table records holds for its live files and backups too."""
+    for folder in folders:
+        yield folder.place
+        if not folder.is_snapshot:
+            names = _names_if_permitted(folder.table_directory / "snapshots")
+            yield from (folder.snapshot(name).place for name in names)
 
 
 def _schema_files(places: Iterable[Location]) -> list[Location]:

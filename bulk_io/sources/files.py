@@ -46,7 +46,7 @@ class Location:
         if self._uri:
             self.path: str = _remote(os.getpid(), self._uri)[1].rstrip("/")
         else:
-            self.path = os.path.abspath(Path(text).expanduser())  # noqa: PTH100
+            self.path = os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
 
     @property
     def is_local(self) -> bool:

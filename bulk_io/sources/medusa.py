@@ -132,7 +132,14 @@ class MedusaBackup:
                 f"{table}: {level} counts the replicas in {min(absent)}, and backup {self.name} "
                 "holds none of that datacenter. Use LOCAL_QUORUM."
             )
-        is_local = level.is_local and "" not in replication_factors(replication)
+        is_simple = "" in replication_factors(replication)
+        if is_simple and (others := self.catalog().datacenters() - {n.datacenter for n in nodes}):
+            raise SourceError(
+                f"{table}: SimpleStrategy spreads its rows over every datacenter, and backup "
+                f"{self.name} holds none of {min(others)}, which the schema names. Use a backup "
+                "of all datacenters, or read the nodes' directories."
+            )
+        is_local = level.is_local and not is_simple
         usable = local_nodes(nodes, datacenter) if is_local else nodes
 
         found: dict[str, tuple[UUID, list[SSTable]]] = {}

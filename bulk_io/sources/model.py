@@ -74,3 +74,5 @@ class TableSnapshot:
     name: str = ""
     unavailable: Mapping[str, str] = field(default_factory=dict)
     """Why each other node did not answer, by node id."""
+    ring_is_later: bool = False
+    """The ring is newer than the files, so a replica may lack tokens that it has now."""

@@ -69,7 +69,7 @@ class SidecarSource:
 
     def snapshot(self, table: str, name: str | None = None) -> TableSnapshot:
         if self.existing_snapshot:
-            return self.reopen(table, self.existing_snapshot)
+            return replace(self.reopen(table, self.existing_snapshot), ring_is_later=True)
         name = check_snapshot_name(name or new_snapshot_name())
         stored, schema, topology = self._locate(table)
         asked = self._made.setdefault((stored.keyspace, name), set())

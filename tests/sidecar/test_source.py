@@ -79,6 +79,21 @@ def test_only_our_own_snapshots_are_cleared(sandbox, table):
         node.storage_service.call("clearSnapshot", name, [table.keyspace])
 
 
+def test_a_snapshot_from_before_the_ring_changed(sandbox, cql, keyspace_rf1):
+    table = f"{keyspace_rf1}.t"
+    cql.execute(f"CREATE TABLE {table} (p int PRIMARY KEY)")
+    for key in range(30):
+        cql.execute(f"INSERT INTO {table} (p) VALUES ({key})")
+    source = open_source(sandbox.sidecar_urls)
+    name = source.snapshot(table).name
+    replication = "{'class': 'NetworkTopologyStrategy', 'datacenter1': 3}"
+    cql.execute(f"ALTER KEYSPACE {keyspace_rf1} WITH replication = {replication}")
+    for level in ("ONE", "LOCAL_QUORUM"):
+        rows = bulk_io.read(sandbox.sidecar_urls, table, snapshot=name, consistency=level)
+        assert sorted(rows.read_all()["p"].to_pylist()) == list(range(30))
+    source.release(table, name)
+
+
 def test_quoted_names_a_reused_name_and_a_dropped_table(sandbox, cql, table):
     orders, name = f'{table.keyspace}."Order"', unique("nightly")
     cql.execute(f'CREATE TABLE {orders} ("Id" int PRIMARY KEY)')

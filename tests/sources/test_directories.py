@@ -45,11 +45,32 @@ def test_a_typed_schema_takes_drop_times_from_the_snapshot(written):
     assert rows == written.rows[written.first]
 
 
+def test_a_copied_table_takes_drop_times_from_any_of_its_snapshots(written):
+    for data in written.data_directories():
+        shutil.rmtree(data / "system_schema", ignore_errors=True)
+    rows = written.read(written.table_directories(), schema=written.typed_schema)
+    assert rows == written.rows[written.second]
+
+
+def test_a_wrong_type_for_a_column_that_was_added_again_is_named(written):
+    schema = written.root / "wrong.cql"
+    schema.write_text("create table t (p int primary key, v int, w int)")
+    with pytest.raises(SchemaError, match="v as text, not int"):
+        written.read(written.snapshots(written.first), schema=schema)
+
+
+def test_an_unknown_home_directory_is_a_missing_one():
+    with pytest.raises(SourceError, match="does not exist"):
+        open_source("~no-such-user/data").tables()
+
+
 def test_drop_times_can_be_stated(written):
     source = open_source(written.snapshots(written.first))
     (drop,) = source.schema(written.table).dropped
     for data in written.data_directories():
         shutil.rmtree(data / "system_schema", ignore_errors=True)
+    for directory in written.table_directories():
+        shutil.rmtree(directory / "snapshots", ignore_errors=True)
     options = {"schema": written.typed_schema, "dropped_columns": {"*.t": {"V": drop.dropped_at}}}
     assert written.read(written.data_directories(), **options) == written.rows[written.second]
 

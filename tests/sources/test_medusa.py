@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 
 import duckdb
@@ -139,6 +140,21 @@ def test_mistakes_name_cause_and_remedy(written, bucket):
         written.read(bucket)
     shutil.rmtree(bucket / "index/backup_index/z-monday")
     with pytest.raises(SourceError, match="no backup that every node has finished"):
+        written.read(bucket)
+
+
+def test_simple_strategy_needs_a_backup_of_every_datacenter(written, bucket):
+    def replicate(others):
+        simple = "{'class': 'SimpleStrategy', 'replication_factor': 2}"
+        text = re.sub(r"(?<=replication = )\{.*?\}", simple, written.driver_schema)
+        replication = {"class": "NetworkTopologyStrategy", "datacenter1": 1, "far": others}
+        for schema in bucket.glob("*/z-monday/meta/schema.cql"):
+            schema.write_text(f"{text}\nCREATE KEYSPACE other WITH replication = {replication};")
+
+    replicate(others=0)
+    assert written.read(bucket) == written.rows[written.first]
+    replicate(others=1)
+    with pytest.raises(SourceError, match=r"SimpleStrategy.*holds none of far"):
         written.read(bucket)
 
 
