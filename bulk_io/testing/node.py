@@ -204,10 +204,6 @@ class SandboxNode:
         """Kills it, which cuts every download in progress."""
         self.sidecar.stop()
 
-    def restart_sidecar(self) -> None:
-        self.stop_sidecar()
-        self.start_sidecar()
-
 
 def _accepts_connections(address: str, port: int) -> bool:
     with socket.socket() as probe:

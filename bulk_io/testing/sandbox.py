@@ -115,10 +115,6 @@ class Sandbox:
         self.node(number).stop_cassandra(kill=kill)
         self._wait_for_gossip()
 
-    def restart(self, number: int) -> None:
-        self.stop(number)
-        self.start(number)
-
     @contextlib.contextmanager
     def isolated(self, *numbers: int) -> Iterator[None]:
         """Turns off these nodes' gossip, so they miss writes. Far quicker than a stop."""
