@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from bulk_io.errors import UsageError
+from bulk_io.paths import user_path
 from bulk_io.ring.consistency import Consistency
 
 _SECONDS = {
@@ -44,7 +45,7 @@ def _lowercase(value: Any) -> Any:
 
 def _beside_file(path: Path, info: ValidationInfo) -> Path:
     directory: Path = (info.context or {}).get("directory") or Path.cwd()
-    return directory / path.expanduser()
+    return directory / user_path(path)
 
 
 def _path_text(value: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, HttpUrl, SecretStr, ValidationInfo, model_validator
 
 from bulk_io.errors import UsageError
+from bulk_io.paths import user_path
 from pipelines.config_types import Duration, LocalPath, Section, Text, Texts
 
 _SHORTEST_HASH_KEY = 16
@@ -28,7 +29,7 @@ def _transform(reference: str, info: ValidationInfo) -> str:
     if not location.endswith(".py"):
         return reference
     directory: Path = (info.context or {}).get("directory") or Path.cwd()
-    return f"{directory / Path(location).expanduser()}:{function}"
+    return f"{directory / user_path(location)}:{function}"
 
 
 TransformReference = Annotated[Text, AfterValidator(_transform)]

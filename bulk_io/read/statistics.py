@@ -117,7 +117,13 @@ def _header(reader: Reader) -> Header:
         _wrap(reader.vint(), 32),
     )
     partition_key = tuple(part for part, _ in parse_marshal_key(text()))
-    clustering = tuple(parse_marshal_key(text())[0] for _ in range(reader.vint()))
+    java_types = [text() for _ in range(reader.vint())]
+    if any(".DateType" in java_type for java_type in java_types):
+        raise UnsupportedError(
+            "a clustering column has DateType, the timestamp of Cassandra 1.2, which sorts in an "
+            "order of its own. Copy the rows into a table with a timestamp column."
+        )
+    clustering = tuple(parse_marshal_key(java_type)[0] for java_type in java_types)
     return Header(minimums, partition_key, clustering, columns(), columns())
 
 

@@ -16,6 +16,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from bulk_io.errors import CorruptFileError, SourceError, SourceUnavailableError, UsageError
+from bulk_io.paths import user_path
 
 _LASTING = re.compile(
     r"ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE|HTTP status 40[13]"
@@ -46,7 +47,7 @@ class Location:
         if self._uri:
             self.path: str = _remote(os.getpid(), self._uri)[1].rstrip("/")
         else:
-            self.path = os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
+            self.path = os.path.abspath(user_path(text))  # noqa: PTH100
 
     @property
     def is_local(self) -> bool:

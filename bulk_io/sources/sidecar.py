@@ -224,6 +224,10 @@ class SidecarSource:
         return drops
 
     def _clear(self, table: TableName, name: str, members: Sequence[Member]) -> None:
+        # The Sidecar clears a name from the whole keyspace, where it may be an operator's too.
+        if not name.startswith(SNAPSHOT_PREFIX):
+            return
+
         def clear(member: Member) -> None:
             if not member.up:
                 raise _down(member)

@@ -8,7 +8,6 @@ import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
@@ -25,6 +24,7 @@ from pydantic import (
 )
 
 from bulk_io.errors import UsageError
+from bulk_io.paths import user_path
 from bulk_io.ring.consistency import Consistency
 from bulk_io.sidecar.settings import Connection, CqlLogin, Tls, sidecar_url
 from bulk_io.sources import open_source
@@ -189,7 +189,7 @@ def _store(name: str, path: str | None, encoded: SecretStr | None) -> bytes | No
     try:
         if encoded is not None:
             return base64.b64decode(encoded.get_secret_value())
-        return None if path is None else Path(path).expanduser().read_bytes()
+        return None if path is None else user_path(path).read_bytes()
     except (OSError, ValueError) as error:
         raise UsageError(f"{FORMAT} cannot read the {name}: {error}.") from None
 
@@ -239,9 +239,7 @@ class ReadOptions(ConnectionOptions):
     @property
     def locations(self) -> list[str]:
         """Absolute, since the executors have other working directories."""
-        paths = [
-            d if "://" in d else str(Path(d).expanduser().absolute()) for d in self.directories
-        ]
+        paths = [d if "://" in d else str(user_path(d).absolute()) for d in self.directories]
         return paths or super().locations
 
     @property

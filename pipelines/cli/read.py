@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from collections.abc import Generator, Iterable
 from contextlib import ExitStack, closing
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from bulk_io.errors import UsageError
+from bulk_io.paths import user_path
 from pipelines.cli import table_source as named
 
 if TYPE_CHECKING:
@@ -72,7 +71,7 @@ def read(
     import bulk_io
     from bulk_io import export
 
-    path = None if out in (None, "-") else Path(os.path.expanduser(str(out)))  # noqa: PTH111
+    path = None if out in (None, "-") else user_path(str(out))
     if "://" in (out or ""):
         raise UsageError("--out takes a local path. Copy the file to object storage afterwards.")
     if output_format is None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import yaml
 
+from bulk_io.paths import user_path
 from pipelines.doctor.findings import Finding
 
 _SYNC_TAG, _BACKFILL_TAG = "ringsync/work", "dagster/backfill"
@@ -22,7 +22,7 @@ def check() -> Iterator[Finding]:
     if not home:
         yield Finding("skipped", "dagster", "", "DAGSTER_HOME is not set.")
         return
-    path = Path(home, "dagster.yaml").expanduser()
+    path = user_path(home) / "dagster.yaml"
     finding = partial(Finding, check="dagster", subject=str(path))
     try:
         doubts = list(_doubts(yaml.safe_load(path.read_bytes()) or {}))

@@ -57,7 +57,7 @@ def test_upstreams_options_and_columns(load, shop):
         sidecar_port=9043,
         DC="datacenter1",
         consistencyLevel="all",
-        snapshotName=f"nightly_{shop.keyspace}",
+        snapshotName=f"ringsync-nightly_{shop.keyspace}",
         createSnapshot=True,
         clearSnapshotStrategy="OnCompletionOrTTL 1h",
         useIncrementalRepair=True,
@@ -65,7 +65,7 @@ def test_upstreams_options_and_columns(load, shop):
         numCores=3,
         columns="Total, id",
     )
-    assert f"nightly_{shop.keyspace}" in shop.snapshots()
+    assert f"ringsync-nightly_{shop.keyspace}" in shop.snapshots()
     assert frame.columns == ["Total", "id", "modified"]
     rows = frame.select("*", functions.spark_partition_id().alias("part")).toArrow()
     assert len(rows) == 297

@@ -94,12 +94,27 @@ def test_a_snapshot_from_before_the_ring_changed(sandbox, cql, keyspace_rf1):
     source.release(table, name)
 
 
+def test_a_name_that_an_operator_may_share_is_never_cleared(sandbox, cql, table):
+    other, name = f"{table.keyspace}.other", unique("nightly")
+    cql.execute(f"CREATE TABLE {other} (p int PRIMARY KEY)")
+    node = sandbox.node(1)
+    node.nodetool("snapshot", "-t", name, "-kt", other)
+    source, ours = open_source(sandbox.sidecar_urls), f"{table.keyspace}.ours"
+    cql.execute(f"CREATE TABLE {ours} (p int PRIMARY KEY)")
+    source.release(ours, source.snapshot(ours, name).name)
+    (directory,) = node.table_directories(table.keyspace, "other")
+    assert (directory / "snapshots" / name / "manifest.json").exists()
+    for node in sandbox.nodes:
+        node.nodetool("clearsnapshot", "-t", name, table.keyspace)
+
+
 def test_quoted_names_a_reused_name_and_a_dropped_table(sandbox, cql, table):
     orders, name = f'{table.keyspace}."Order"', unique("nightly")
     cql.execute(f'CREATE TABLE {orders} ("Id" int PRIMARY KEY)')
     source = open_source(sandbox.sidecar_urls)
     assert not any(each.sstables for each in source.snapshot(orders, name).replicas.values())
-    source.release(orders, name)
+    for node in sandbox.nodes:
+        node.nodetool("clearsnapshot", "-t", name, table.keyspace)
     cql.execute(f'INSERT INTO {orders} ("Id") VALUES (1)')
     with pytest.raises(UsageError, match="still lists the files of an earlier snapshot"):
         source.snapshot(orders, name)
