@@ -94,6 +94,11 @@ def test_a_snapshot_from_before_the_ring_changed(sandbox, cql, keyspace_rf1):
     source.release(table, name)
 
 
+def clear_by_hand(sandbox, keyspace, name):
+    for node in sandbox.nodes:
+        node.nodetool("clearsnapshot", "-t", name, keyspace)
+
+
 def test_a_name_that_an_operator_may_share_is_never_cleared(sandbox, cql, table):
     other, name = f"{table.keyspace}.other", unique("nightly")
     cql.execute(f"CREATE TABLE {other} (p int PRIMARY KEY)")
@@ -104,8 +109,7 @@ def test_a_name_that_an_operator_may_share_is_never_cleared(sandbox, cql, table)
     source.release(ours, source.snapshot(ours, name).name)
     (directory,) = node.table_directories(table.keyspace, "other")
     assert (directory / "snapshots" / name / "manifest.json").exists()
-    for node in sandbox.nodes:
-        node.nodetool("clearsnapshot", "-t", name, table.keyspace)
+    clear_by_hand(sandbox, table.keyspace, name)
 
 
 def test_quoted_names_a_reused_name_and_a_dropped_table(sandbox, cql, table):
@@ -113,11 +117,11 @@ def test_quoted_names_a_reused_name_and_a_dropped_table(sandbox, cql, table):
     cql.execute(f'CREATE TABLE {orders} ("Id" int PRIMARY KEY)')
     source = open_source(sandbox.sidecar_urls)
     assert not any(each.sstables for each in source.snapshot(orders, name).replicas.values())
-    for node in sandbox.nodes:
-        node.nodetool("clearsnapshot", "-t", name, table.keyspace)
+    clear_by_hand(sandbox, table.keyspace, name)
     cql.execute(f'INSERT INTO {orders} ("Id") VALUES (1)')
     with pytest.raises(UsageError, match="still lists the files of an earlier snapshot"):
         source.snapshot(orders, name)
+    clear_by_hand(sandbox, table.keyspace, name)
     assert bulk_io.read(source, orders).read_all().to_pylist() == [{"Id": 1}]
 
     kept = source.snapshot(orders).name
