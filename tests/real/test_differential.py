@@ -20,7 +20,7 @@ from bulk_io.read.options import Projection
 from bulk_io.ring.consistency import Consistency
 from bulk_io.sources import open_source
 from bulk_io.testing.oracle import assert_matches
-from tests.support.in_memory import plan, replicated, run
+from tests.support.in_memory import load_sstables, plan, replicated, run
 from tests.support.random_cql import random_table
 from tests.support.random_history import BRIEF_TTL, DROP_TIMESTAMP, History
 
@@ -40,7 +40,7 @@ def test_random_histories_read_as_cassandra_does(sandbox, cql, keyspace, seed):
         play(rng, History(rng, table, name), sandbox, cql)
         snapshot = source.snapshot(name)
         try:
-            check(rng, snapshot, cql)
+            check(rng, from_disk(snapshot, sandbox), cql)
         finally:
             source.release(name, snapshot.name)
         if table.has_counters:
@@ -80,6 +80,18 @@ def drop_and_add_again(column, history, cql):
     name, static = history.name, " STATIC" * (column in history.table.static)
     cql.execute(f"ALTER TABLE {name} DROP {column} USING TIMESTAMP {DROP_TIMESTAMP}")
     cql.execute(f"ALTER TABLE {name} ADD {column} {column.type}{static}")
+
+
+def from_disk(snapshot, sandbox):
+    """The same files without HTTP, which would take most of the test's time."""
+    table = snapshot.schema.keyspace, snapshot.schema.name
+    replicas = (
+        load_sstables(
+            *(path / "snapshots" / snapshot.name for path in node.table_directories(*table))
+        )
+        for node in sandbox.nodes
+    )
+    return replicated(snapshot.schema, snapshot.ring.partitioner, *replicas)
 
 
 def check(rng, snapshot, cql):

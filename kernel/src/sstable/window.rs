@@ -4,6 +4,9 @@ use super::chunks::ChunkReader;
 use crate::cursor::Cursor;
 use crate::error::{Result, corrupt};
 
+/// Eight times the largest value that Cassandra accepts by default.
+const LARGEST_ROW: usize = 1 << 31;
+
 pub struct Window {
     chunks: ChunkReader,
     buffer: Vec<u8>,
@@ -77,6 +80,10 @@ impl Window {
         if self.base + self.filled as u64 >= self.limit {
             let position = self.position();
             return Err(corrupt(format!("the row at {position} is cut short")));
+        }
+        if self.filled - self.offset > LARGEST_ROW {
+            let position = self.position();
+            return Err(corrupt(format!("the row at {position} is over 2 GiB")));
         }
         if self.offset > 0 {
             self.buffer.copy_within(self.offset..self.filled, 0);
