@@ -152,7 +152,7 @@ def _rival(claims: dict[str, Holder | None], own: str) -> Holder | None:
 
 
 def _claims(config: Config, table: str) -> dict[str, Holder | None]:
-    """None for a file that a crash has left unreadable."""
+    """None for a draft, which is being written or was left by a crash."""
     staging, start = Folder(config.staging), f"{table_prefix(config, table)}.lease."
     claims: dict[str, Holder | None] = {}
     for name in staging.names():
@@ -161,14 +161,17 @@ def _claims(config: Config, table: str) -> dict[str, Holder | None]:
         try:
             claims[name] = Holder.model_validate_json(content)
         except ValidationError:
-            if staging.age(name) > _SILENCE:  # Until then it may be a draft in the writing.
-                claims[name] = None
+            claims[name] = None
     return claims
 
 
 def _write(staging: Folder, name: str, claim: Holder, valid_for: timedelta) -> None:
     renewed = claim.model_copy(update={"until": datetime.now(UTC) + valid_for})
-    staging.write(name, renewed.model_dump_json().encode())
+    content = renewed.model_dump_json().encode()
+    try:
+        staging.write(name, content)
+    except StagingError:  # A run that has just taken the table clears every draft.
+        staging.write(name, content)
 
 
 def _file_name(config: Config, table: str, owner: str) -> str:

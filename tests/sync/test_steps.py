@@ -222,6 +222,20 @@ def test_the_disk_guard(new_table, copy_of, cql, sandbox, monkeypatch):
         assert (refused.staged(), snapshots_of(sandbox, table)) == ([], set())
 
 
+def test_a_run_that_loses_the_fence_to_an_older_one_starts_again(files_copy):
+    copy = files_copy()
+    elsewhere_staged = files_copy(warehouse={"duckdb": str(copy.config.warehouse.duckdb)})
+    older = steps.snapshot(elsewhere_staged.config, TABLE, owner="older")
+    pending = [steps.extract(elsewhere_staged.config, older)]
+
+    def let_it_commit(state):
+        if state.step == "load" and pending:
+            steps.load(elsewhere_staged.config, pending.pop())
+
+    assert copy.sync(progress=let_it_commit).applied.version == 2
+    assert copy.staged() == []
+
+
 def test_a_busy_table_is_refused_or_waited_for(files_copy):
     copy = files_copy()
     run = steps.snapshot(copy.config, TABLE, owner="dagster:1")

@@ -1,0 +1,109 @@
+"""The planner against random histories. RINGSYNC_MODEL_HISTORIES=20000 runs the long form."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from pipelines.sync import plan
+from pipelines.sync.shape import Shape
+from tests.sync.model_cluster import ROWS
+from tests.sync.model_sync import History, WrongRowsError
+
+HISTORIES = int(os.environ.get("RINGSYNC_MODEL_HISTORIES", "1500"))
+_reload, _keys_of, _marker = plan._reload, History.keys_of, History.wait_for_marker
+
+
+def nothing(*_):
+    return None
+
+
+def reload_that_advances(old, listing, ranges):
+    return replace(_reload(old, listing, ranges), state=plan._advance(old, listing, ranges))
+
+
+def reload_that_leaves_no_mark(old, listing, ranges):
+    return replace(_reload(old, listing, ranges), state=old)
+
+
+WITHOUT = {
+    "the fence": (History, "fenced", nothing),
+    "consuming only what the snapshot reflects": (
+        plan,
+        "_consumed",
+        lambda _, backups: backups.consumed | {delta.identity for delta in backups.deltas},
+    ),
+    "the marker": (History, "wait_for_marker", lambda *args: _marker(*args) and None),
+    "the alarm for lapsed backups": (plan, "_lapse", nothing),
+    "vanished files": (plan, "_vanished", lambda *_: []),
+    "the spans of unrecoverable files": (History, "recoverable", lambda _, known, __: known),
+    "the difference after a restart": (
+        plan,
+        "_backups_doubt",
+        lambda cursor, node, backups: backups.doubt or plan._lapse(cursor, node, backups),
+    ),
+    "merging every replica": (History, "merged", lambda _, names: names[:2]),
+    "the static-only row": (
+        History,
+        "keys_of",
+        lambda self, p, slot: {(p, slot)} if slot in ROWS else _keys_of(self, p, slot),
+    ),
+    "the manifest": (History, "half_made", lambda _, files: files),
+    "checking ring and schema again": (History, "changed_meanwhile", nothing),
+    "a reload advancing no cursor": (plan, "_reload", reload_that_advances),
+    "remembering a reload": (plan, "_reload", reload_that_leaves_no_mark),
+    "distrusting the absent": (plan, "_distrust_the_absent", nothing),
+    "expiry": (History, "expired", lambda *_: set()),
+    "the sign of TRUNCATE": (plan, "_truncated", nothing),
+    "comparing schemas": (Shape, "change_since", nothing),
+    "comparing replica maps": (plan, "_moved", lambda *_: []),
+    "fingerprints": (History, "identify", lambda _, file: str(file.generation)),
+}
+
+# Where the search for a wrong history starts, for the rules whose first one comes late.
+FIRST_WRONG = {
+    "consuming only what the snapshot reflects": 233,
+    "the marker": 7163,
+    "the spans of unrecoverable files": 813,
+    "merging every replica": 7266,
+    "checking ring and schema again": 298,
+    "distrusting the absent": 593,
+    "comparing replica maps": 1753,
+    "fingerprints": 556,
+}
+
+
+def first_wrong_history(seeds):
+    for seed in seeds:
+        try:
+            History(seed).play()
+        except WrongRowsError:
+            return seed
+    return None
+
+
+def test_every_history_ends_each_sync_with_the_right_rows():
+    seen = Counter()
+    for seed in range(HISTORIES):
+        try:
+            history = History(seed).play()
+        except WrongRowsError as error:
+            pytest.fail(f"seed {seed}: {error}")
+        seen["partitions checked"] += history.checked
+        for made in history.plans:
+            seen.update([made.kind, *made.ways.values()])
+            seen["keys only"] += not made.replaced
+    # Replacing everything every time would be right too, and would show nothing.
+    assert seen["keys only"] > seen["incremental"] / 3
+    assert min(seen["backups"], seen["difference"], seen["partitions checked"]) > 3 * HISTORIES
+    assert seen["reload"] > HISTORIES / 2
+
+
+@pytest.mark.parametrize("rule", WITHOUT)
+def test_some_history_goes_wrong_without(rule, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(*WITHOUT[rule])
+        seed = first_wrong_history(range(FIRST_WRONG.get(rule, 0), 30_000))
+    assert seed is not None
+    assert first_wrong_history([seed]) is None
