@@ -8,6 +8,7 @@ from uuid import UUID
 import pytest
 
 from bulk_io.backups.catalog import Backups
+from bulk_io.backups.store import Store
 from bulk_io.errors import UnsupportedError
 from bulk_io.read.events import read_events
 from bulk_io.ring.model import Node, Partitioner, Ring
@@ -59,3 +60,14 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "store" / "ringsync-backups.json").write_text('{"format": 2}')
     with pytest.raises(UnsupportedError, match=r"in format 2.*Upgrade ringsync"):
         Backups(str(tmp_path / "store")).up_to(snapshot(), (), (), wait=0)
+
+
+def test_a_stray_file_does_not_make_the_sweep_remove_finished_copies(tmp_path):
+    root = shutil.copytree(STORED, tmp_path / "store")
+    [sstables] = root.glob("*/*/*/sstables")
+    (sstables / ".DS_Store").touch()
+    before, store = sorted(root.rglob("*")), Store(str(root))
+    (sstables / "nb-2-big.0123456789abcdef").mkdir()
+    (sstables / "nb-2-big.0123456789abcdef/nb-2-big-Data.db").touch()
+    store.sweep(store.tables("shop")[0], sstables.parent.name)
+    assert sorted(root.rglob("*")) == before

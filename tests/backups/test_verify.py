@@ -15,6 +15,7 @@ from bulk_io.read.task import ReadTask
 from bulk_io.ring.model import Partitioner, TokenRange
 from bulk_io.ring.ranges import contains, split
 from pipelines.sync import verify
+from pipelines.sync.engines import Engines
 from pipelines.sync.leftovers import release_kept
 from pipelines.sync.runner import sync_table
 from pipelines.sync.verify import verify_table
@@ -189,6 +190,30 @@ def test_settings_that_reshape_rows_are_followed(cql, table, configure, tmp_path
 
     found = verify_table(config, table, sample=1000)
     assert (found.ok, found.rows, found.sampled, found.sample_changed) == (True, 198, 198, 0)
+
+
+def test_a_directory_source_is_verified(sandbox, table, configure, tamper):
+    node = sandbox.node(1)
+    node.nodetool("snapshot", "-t", "copy", "-kt", table)
+    directory = node.table_directories(*table.split("."))[0] / "snapshots" / "copy"
+    config = configure(table, {"sidecar": [], "directories": [str(directory)]})
+    sync_table(config, table)
+    tamper("DELETE FROM {} WHERE p = 1")
+
+    found = verify_table(config, table, repair=True)
+
+    assert (found.against, found.rows, found.repaired.inserted) == ("kept", 300, 3)
+    with pytest.raises(UsageError, match="running cluster"):
+        verify_table(config, table, sample=10)
+
+
+def test_events_and_digests_are_made_on_spark_too(spark, table, configure, mounted_locations):
+    config = configure(table, {"backups": mounted_locations}, changelog=True)
+    config = config.model_copy(update={"engine": "spark"})
+    with Engines(config, lambda: spark) as engines:
+        assert sync_table(config, table, engines=engines).applied.events == 600
+        found = verify_table(config, table, engines=engines)
+    assert (found.ok, found.rows) == (True, 300)
 
 
 @pytest.mark.parametrize(
