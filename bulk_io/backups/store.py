@@ -172,8 +172,10 @@ class Store:
         """Files by name, for each entry's path."""
         entries: dict[str, dict[str, fs.FileInfo]] = defaultdict(dict)
         for info in self._list(f"{table.path}/{host}/sstables", recursive=True):
-            if info.is_file:
-                entries[info.path.rpartition("/")[0]][info.base_name] = info
+            entry = info.path.rpartition("/")[0]
+            # A stray file beside the entries would make all of them look like one unfinished copy.
+            if info.is_file and entry.rpartition("/")[0].endswith(f"/{host}/sstables"):
+                entries[entry][info.base_name] = info
         return entries
 
     def _relative(self, path: str) -> str:
