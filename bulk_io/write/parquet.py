@@ -12,6 +12,13 @@ from bulk_io.errors import UsageError
 from bulk_io.sources.files import Location
 
 _READ_BUFFER = 1 << 20
+# Beside these lie files with replaced, deleted or uncommitted rows.
+_NOT_PLAIN = {
+    "_delta_log": "a Delta table",
+    ".hoodie": "a Hudi table",
+    "_spark_metadata": "the output of a Spark stream",
+    "_temporary": "the output of an unfinished job",
+}
 
 
 def parquet_batches(locations: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -40,6 +47,11 @@ def _files(location: Location) -> list[Location]:
     if kind != fs.FileType.Directory:
         return [location]
     entries = location.filesystem.get_file_info(fs.FileSelector(location.path))
+    if signs := _NOT_PLAIN.keys() & {entry.base_name for entry in entries}:
+        raise UsageError(
+            f"{location} has {min(signs)}, so it is {_NOT_PLAIN[min(signs)]}, whose files are not "
+            "the same as its rows. Write it with Spark, or export it to plain Parquet files."
+        )
     entries = [entry for entry in entries if not entry.base_name.startswith(("_", "."))]
     if not entries or not all(entry.is_file for entry in entries):
         raise UsageError(

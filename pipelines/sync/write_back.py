@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from bulk_io.errors import UsageError
+from bulk_io.errors import TransientError, UsageError
 from bulk_io.sidecar.cluster import SidecarCluster
 from bulk_io.write.api import write
 from bulk_io.write.commit import WriteResult
@@ -21,7 +21,7 @@ from pipelines.sync.pause import require_unpaused
 from pipelines.sync.staging import Folder, table_prefix
 from pipelines.warehouse.factory import open_warehouse
 
-_IMPORTING = "importing"
+_IMPORTING, _SWEPT = "importing", "swept"
 
 
 def write_back(
@@ -63,6 +63,11 @@ def write_listed(
 
         def before_import() -> None:
             require_unpaused(config, "writes")
+            if notes.were_swept():  # The nodes would import what is left, and call it a success.
+                raise TransientError(
+                    f"{name}: this write's lease lapsed, and another run cleared its uploads. "
+                    "Nothing was imported. Run it again."
+                )
             notes.add([_IMPORTING])
 
         hooks: dict[str, Any] = {"before_upload": notes.add, "before_import": before_import}
@@ -106,6 +111,9 @@ class _UploadNotes:
         self._words += words
         self._staging.write(self._name, " ".join(self._words).encode())
 
+    def were_swept(self) -> bool:
+        return self._staging.read(self._name) != " ".join(self._words).encode()
+
     def remove(self) -> None:
         self._staging.delete(self._name)
 
@@ -116,7 +124,10 @@ class _UploadNotes:
             # A node must not lose files that it may still be importing.
             if _IMPORTING in words and self._staging.age(name) < timedelta(seconds=IMPORT_SECONDS):
                 continue
-            if delete_everywhere(cluster, keyspace, words - {_IMPORTING}):
+            upload_ids = words - {_IMPORTING, _SWEPT}
+            # First, so that a write that was only stalled learns of it however far this gets.
+            self._staging.write(name, " ".join([*upload_ids, _SWEPT]).encode())
+            if delete_everywhere(cluster, keyspace, upload_ids):
                 self._staging.delete(name)
                 cleared += 1
         return cleared

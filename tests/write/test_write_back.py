@@ -12,12 +12,13 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from bulk_io.errors import UsageError
+from bulk_io.errors import TransientError, UsageError
+from bulk_io.write.parquet import parquet_batches
 from pipelines.config import load_config
 from pipelines.factory import ringsync_definitions
 from pipelines.sync import lease
 from pipelines.sync.pause import PausedError, pause
-from pipelines.sync.write_back import write_back
+from pipelines.sync.write_back import sweep_uploads, write_back, write_listed
 
 COLUMNS = "(customer text PRIMARY KEY, total decimal, orders list<int>)"
 QUERY = "SELECT customer, sum(total) AS total, list(id ORDER BY id) AS orders FROM sold GROUP BY 1"
@@ -79,6 +80,14 @@ def test_ringsync_write_loads_parquet_files(sandbox, create, select, tmp_path):
     assert sorted(rows) == [(key, far.replace(tzinfo=None), 5) for key in (1, 2)]
 
 
+@pytest.mark.parametrize("sign", ["_delta_log", ".hoodie", "_spark_metadata", "_temporary"])
+def test_a_directory_that_may_hold_dead_rows_is_refused(tmp_path, sign):
+    pq.write_table(pa.table({"p": [1]}), tmp_path / "part-0.parquet")
+    (tmp_path / sign).mkdir()
+    with pytest.raises(UsageError, match=f"has {sign}"):
+        list(parquet_batches([str(tmp_path)]))
+
+
 def test_the_asset_writes_a_query_and_has_a_dry_run(create, configure, totals, select):
     table = create(COLUMNS)
     entry = {
@@ -138,6 +147,26 @@ def test_unlisted_paused_and_busy_tables_are_not_written(
             write_back(config, table)
 
     assert totals(table) == []
+    assert not staged_files(table)
+
+
+def test_a_stalled_write_whose_uploads_were_swept_imports_nothing(
+    create, configure, sandbox, select, staged_files, monkeypatch
+):
+    table = create("(p int PRIMARY KEY)")
+    config, sweeps = load_config(configure([table], sandbox.sidecar_urls[0])), []
+
+    def rows():
+        yield pa.record_batch({"p": [1]})
+        monkeypatch.setattr(lease.Holder, "is_alive", False)
+        sweeps.append(sweep_uploads(config, table))
+        yield pa.record_batch({"p": [2]})
+
+    with pytest.raises(TransientError, match="another run cleared its uploads"):
+        write_listed(config, table, rows(), threads=1)
+
+    assert sweeps == [1]
+    assert select(f"SELECT p FROM {table}") == []
     assert not staged_files(table)
 
 
