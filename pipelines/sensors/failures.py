@@ -1,5 +1,6 @@
 """Posts each failed run to `dagster.webhook`."""
 
+import logging
 from typing import Any
 
 import dagster as dg
@@ -64,10 +65,18 @@ def _plain(text: str) -> str:
 )
 def _post(url: str, body: dict[str, Any]) -> None:
     """The address is a secret, so no message repeats it."""
+
+    def omits_address(record: logging.LogRecord) -> bool:
+        return str(httpx.URL(url)) not in record.getMessage()
+
+    # At INFO, httpx logs each request's whole address.
+    (log := logging.getLogger("httpx")).addFilter(omits_address)
     try:
         response = httpx.post(url, json=body, timeout=_TIMEOUT_SECONDS)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise TransientError(f"`dagster.webhook` did not answer: {type(error).__name__}.") from None
+    finally:
+        log.removeFilter(omits_address)
     if not response.is_success:
         passing = response.is_server_error or response.status_code == httpx.codes.TOO_MANY_REQUESTS
         message = f"`dagster.webhook` answered {response.status_code}. Check its address."

@@ -196,7 +196,8 @@ def webhook():
         server.shutdown()
 
 
-def test_the_webhook_hears_why_a_run_failed(project, shop, instance, webhook):
+def test_the_webhook_hears_why_a_run_failed(project, shop, instance, webhook, caplog):
+    caplog.set_level("INFO", "httpx")
     project.configure([f"{shop}.missing"], dagster={"webhook": webhook.url})
     result = project.run(instance=instance)
 
@@ -214,4 +215,4 @@ def test_the_webhook_hears_why_a_run_failed(project, shop, instance, webhook):
     webhook.status = 404
     with pytest.raises(Exception, match="answered 404") as refusal:
         notify()
-    assert "hunter2" not in str(refusal.value)
+    assert "hunter2" not in str(refusal.value) + caplog.text

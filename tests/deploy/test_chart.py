@@ -227,6 +227,15 @@ def with_config(**changes):
     return {**SMALL, "config": {**SMALL["config"], **changes}}
 
 
+def test_spark_may_refer_to_secrets(helm):
+    spark = {
+        "spark.hadoop.fs.s3a.secret.key": "${S3_KEY}",
+        "spark.kubernetes.executor.secretKeyRef.AWS_SECRET_ACCESS_KEY": "aws:key",
+    }
+    rendered = render(helm, with_config(spark=spark))["ConfigMap", "sync-config"]["data"]
+    assert yaml.safe_load(rendered["ringsync.yaml"])["spark"] == spark
+
+
 @pytest.mark.parametrize(
     ("wrong", "message"),
     [
@@ -237,6 +246,10 @@ def with_config(**changes):
         (with_config(warehouse={"duckdb": "/database/w.duckdb"}), "vanish with its pod"),
         (with_config(warehouse={"snowflake": {"token": "hunter2"}}), 'literal "token"'),
         (with_config(staging="s3://key:hunter2@bucket/staging"), "credentials in a URI"),
+        (with_config(spark={"spark.hadoop.fs.s3a.secret.key": "hunter2"}), "a literal spark."),
+        ({**SMALL, "env": {"AWS_SECRET_ACCESS_KEY": "hunter2"}}, "env holds a literal AWS"),
+        ({**SMALL, "env": {"RINGSYNC_HASH_KEY": "hunter2"}}, "env holds a literal RINGSYNC"),
+        ({**SMALL, "shipper": {"env": {"AWS_SESSION_TOKEN": "hunter2"}}}, "shipper.env holds"),
         ({**SMALL, "shipper": {"enabled": True}}, "config.source.backups"),
         ({**AWS, "shipper": {"enabled": True}}, "shipper.dataDirectories"),
     ],

@@ -25,6 +25,15 @@
 {{- fail (printf "config holds a literal %s. Write it as ${VARIABLE}, and name its Secret under secrets.env." (first (splitList ":" .))) }}
 {{- end }}
 {{- end }}
+{{- range $place, $settings := dict "config.spark" $config.spark "env" .Values.env "shipper.env" .Values.shipper.env }}
+{{- range $key, $value := $settings }}
+{{- $isSecret := regexMatch `(?i)(password|passphrase|token|secret|(secret|hash|secret_access)[._]?key)$|\.account\.key\.` $key }}
+{{- $isReference := or (regexMatch `\.(secretKeyRef|secrets)\.` $key) (regexMatch `^\$\{\w+\}$` (toString $value)) }}
+{{- if and $isSecret $value (not $isReference) }}
+{{- fail (printf "%s holds a literal %s, which would show in the manifests. Put it in a Secret, and name that under secrets.env or shipper.envSecrets." $place $key) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* Client mode: a run's pod is the driver, and owns its executors, so they end with it. */}}
