@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 import dagster as dg
@@ -47,20 +47,25 @@ def ringsync_definitions(
     return dg.Definitions.merge(*(part for each in clusters.values() for part in _parts(each)))
 
 
-def _require_own_targets(clusters: Iterable[Cluster]) -> None:
+def _require_own_targets(clusters: Collection[Cluster]) -> None:
     """Two clusters that load one warehouse table would replace each other's rows in turn."""
     loaders: dict[object, Cluster] = {}
+    names = {table.name for cluster in clusters for table in cluster.config.tables}
     for cluster in clusters:
         warehouse = cluster.config.warehouse
         snowflake = warehouse.snowflake
         place = f"{snowflake.account}/{snowflake.database}".lower() if snowflake else None
         place = place or os.path.realpath(warehouse.duckdb or "")
-        for table in cluster.config.tables:
-            target = table.into or table.name
-            rows = (place, target.lower(), table.tenant_column and table.name.lower())
+        loaded = {table.name: table for table in cluster.config.tables}
+        # A pattern also loads what another cluster lists by name, or by a narrower pattern.
+        for pattern in (table for table in cluster.config.tables if table.is_pattern):
+            loaded |= dict.fromkeys(filter(pattern.matches, names - loaded.keys()), pattern)
+        for name, table in loaded.items():
+            target = table.into or name
+            rows = (place, target.lower(), table.tenant_column and name.lower())
             if (first := loaders.setdefault(rows, cluster)) is not cluster:
                 raise UsageError(
-                    f"{first.group} and {cluster.group} would both load {table.name} into {target} "
+                    f"{first.group} and {cluster.group} would both load {name} into {target} "
                     "of one warehouse. Give one of them another `into`, or another database."
                 )
 

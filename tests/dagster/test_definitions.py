@@ -89,12 +89,17 @@ def test_two_clusters_with_the_same_table_share_a_deployment(tmp_path, monkeypat
 
 
 def test_two_clusters_may_not_load_one_warehouse_table(tmp_path):
-    def cluster(name, **table):
+    def cluster(name, /, **table):
         tables, warehouse = [{"name": "shop.orders", **table}], {"duckdb": "../one.duckdb"}
         return write_config(tmp_path / name, tables, warehouse=warehouse, dagster={"name": name})
 
     with pytest.raises(UsageError, match=r"eu and us would both load shop\.orders"):
         ringsync_definitions(cluster("eu"), cluster("us"))
+    with pytest.raises(UsageError, match=r"eu and us would both load shop\.orders"):
+        ringsync_definitions(cluster("eu"), cluster("us", name="shop.*"))
+    with pytest.raises(UsageError, match=r"eu and us would both load shop\.t_\*"):
+        ringsync_definitions(cluster("eu", name="*.*"), cluster("us", name="shop.t_*"))
+    ringsync_definitions(cluster("eu"), cluster("us", name="shop.t_*"))
     defs = ringsync_definitions(cluster("eu"), cluster("us", into="us.orders"))
     assert lineage(defs, "us/us/orders")[0] == "us/cassandra/shop/orders"
 
