@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from fnmatch import fnmatchcase
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -121,6 +121,11 @@ class TableConfig(Section):
             for first, second in product({keyspace, keyspace.lower()}, {name, name.lower()})
         )
 
+    def covers(self, other: TableConfig) -> bool:
+        """Whether this plainly matches every table that the other does."""
+        stars_only = not is_pattern(self.name.replace("*", ""))
+        return stars_only and self.matches(re.sub(r"\[.+?\]", "?", other.name))
+
 
 class WriteBackConfig(Section):
     """A table that may be written. docs/writing.md describes the keys."""
@@ -198,6 +203,18 @@ class Config(Section):
                 raise ValueError(
                     f"{first.name} and {table.name} would load into one warehouse table. Give one "
                     "another `into`, or give both the same `tenant_column`, `mode` and `apply`."
+                )
+        return tables
+
+    @field_validator("tables")
+    @classmethod
+    def _each_pattern_can_apply(cls, tables: tuple[TableConfig, ...]) -> tuple[TableConfig, ...]:
+        """The settings of a hidden pattern, its private columns too, would be ignored."""
+        for first, later in combinations((table for table in tables if table.is_pattern), 2):
+            if first.covers(later):
+                raise ValueError(
+                    f"{later.name} would never apply, as a table takes the first pattern that "
+                    f"matches, and {first.name} matches all of its tables. Put it first."
                 )
         return tables
 

@@ -48,6 +48,12 @@ def _beside_file(path: Path, info: ValidationInfo) -> Path:
     return directory / user_path(path)
 
 
+def _no_uri(value: Any) -> Any:
+    if isinstance(value, str) and "://" in value:
+        raise ValueError("expected a path on this machine, not a URI.")
+    return value
+
+
 def _path_text(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
@@ -85,7 +91,7 @@ AnyCase = BeforeValidator(_lowercase)
 """For a choice of words: `Annotated[Literal["a", "b"], AnyCase]`."""
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(listed)]
-LocalPath = Annotated[Path, AfterValidator(_beside_file)]
+LocalPath = Annotated[Path, BeforeValidator(_no_uri), AfterValidator(_beside_file)]
 """Relative to the configuration file."""
 Location = Annotated[Text, BeforeValidator(_path_text), AfterValidator(_location)]
 """A URI, or a path made absolute like a LocalPath."""

@@ -91,6 +91,10 @@ class ColumnsConfig(Section):
                 raise ValueError(f"{name} is both hashed and left out. Choose one.")
         return self
 
+    @property
+    def hides_any(self) -> bool:
+        return bool(self.exclude or self.hash or self.include is not None)
+
     def secret_key(self) -> bytes:
         """Empty if nothing is hashed. Read only now, so that listing tables needs no secret."""
         if not self.hash:

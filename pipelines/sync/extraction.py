@@ -182,6 +182,7 @@ class Extractor:
         scanned = [tokens for part in staged if part.scanned for tokens in part.ranges]
         replaced = merge_adjacent([*plan.replaced, *scanned])
         Manifest(
+            prepared_by=self._preparation.fingerprint,
             state=plan.state.to_json(),
             expired_by=plan.expired_by,
             rows=rows,

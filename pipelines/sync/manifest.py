@@ -14,6 +14,8 @@ _FILE = "manifest.json"
 class Manifest(BaseModel):
     """Files go by their names, since the location of staging may hold credentials."""
 
+    prepared_by: str
+    """The fingerprint of the settings that the rows were staged under."""
     state: dict[str, Any]
     expired_by: int
     rows: list[Written]

@@ -23,7 +23,7 @@ from pipelines.sync.shape import Shape
 from pipelines.sync.staging import RunDirectory
 from pipelines.sync.state import State, ranges_to_json
 from pipelines.sync.survey import replica_map
-from pipelines.sync.tables import read_ledger, target_of
+from pipelines.sync.tables import read_ledger, require_intended_columns, target_of
 from pipelines.warehouse.factory import open_warehouse
 from pipelines.warehouse.model import Ledger
 
@@ -37,6 +37,7 @@ def begin(
 ) -> tuple[Run, TableSnapshot, Ledger]:
     """The caller holds the table's lease."""
     config.table(table).columns.secret_key()
+    require_intended_columns(config, table)
     interrupted = RunDirectory.all(config, table)
     if interrupted:
         clear_dead(config, table)

@@ -153,9 +153,17 @@ def _apply(
         events=located(manifest.events),
     )
     target = named_target(config, run.table, extraction.schema, extraction.partitioner)
+    warehouse = open_warehouse(config.warehouse)
+    # The ledger would vouch for the new settings, and no later sync would mend these rows.
+    if warehouse.preparation(target).fingerprint != manifest.prepared_by:
+        _amend(directory, run, resumable=False)
+        raise SnapshotOutdatedError(
+            f"{run.table}: its settings or the transform changed after its rows were read. "
+            "Nothing was loaded. Run the sync again."
+        )
     record.save(directory, may_have_committed=True)
     try:
-        return open_warehouse(config.warehouse).apply(target, changes)
+        return warehouse.apply(target, changes)
     except OutcomeUnknownError:
         raise
     except RingsyncError as error:

@@ -13,7 +13,7 @@ from bulk_io.ring.model import Partitioner, TokenRange
 from bulk_io.ring.ranges import split
 from bulk_io.schema.table import TableSchema
 from bulk_io.sources.model import TableSnapshot
-from pipelines.config import Config, is_pattern, unquoted
+from pipelines.config import Config, TableConfig, is_pattern, unquoted
 from pipelines.sync.state import State
 from pipelines.warehouse.factory import open_warehouse, target_for, target_name
 from pipelines.warehouse.model import Ledger, Target
@@ -53,6 +53,37 @@ def stored_name(config: Config, table: str) -> str:
             found = config.source.open().schema(table).qualified_name
             return found if found.lower() == table.lower() else table
     return table
+
+
+def require_intended_columns(config: Config, table: str) -> None:
+    """A pattern must not load in clear what another entry was meant to hide."""
+    taken = config.table(table)
+    if not taken.is_pattern:
+        return
+    for entry in config.tables:
+        if not entry.columns.hides_any or entry.columns == taken.columns:
+            continue
+        if entry.matches(table) and not entry.covers(taken):
+            raise UsageError(
+                f"{table} matches both {taken.name} and {entry.name}, whose `columns` differ. "
+                "Nothing was loaded. Give it its own entry, or a narrower pattern before both."
+            )
+        if not entry.is_pattern and _is_misspelling_of(config, entry, table):
+            raise UsageError(
+                f"{table} was not loaded: {entry.name}, which does not exist, hides columns and "
+                "may be meant for it. Correct or remove that entry."
+            )
+
+
+def _is_misspelling_of(config: Config, entry: TableConfig, table: str) -> bool:
+    def is_closest(among: Sequence[str]) -> bool:
+        names = [name.lower() for name in among]
+        return get_close_matches(entry.name.lower(), names, n=1, cutoff=0.8) == [table.lower()]
+
+    if not is_closest([table]) or read_ledger(config, entry.name).version:
+        return False
+    present = config.source.open().tables()
+    return not any(map(entry.matches, present)) and is_closest(present)
 
 
 def read_ledger(config: Config, table: str) -> Ledger:

@@ -83,6 +83,9 @@ class Layout:
             "key": [column.name for column in target.source.primary_key],
             "source": {c.name: str(arrow_type(c.type)) for c in target.source.columns},
             "columns": {c.origin: [c.name, c.type.sql, c.type.form] for c in self.columns},
+            "dropped_and_withheld": sorted(
+                column.name for column in target.source.dropped if rules.withholds(column.name)
+            ),
             "hashed": sorted(rules.hash),
             "hash_key": key_id if rules.hash else None,
             "transform": self.transform and [self.transform.reference, self.transform.digest],
@@ -107,6 +110,10 @@ class Layout:
             gained = name not in before["source"] and name not in before["columns"]
             if not gained and now["columns"].get(name) != before["columns"].get(name):
                 return f"the settings of the column {name} changed"
+        # Retained rows and past events may still hold its values.
+        for name in now["dropped_and_withheld"]:
+            if name not in before.get("dropped_and_withheld", ()):
+                return f"the dropped column {name} is now left out"
         if self.transform and now["source"] != before["source"]:
             return "the transform's input changed"
         for setting, label in _SETTINGS_THAT_SHAPE_ROWS.items():

@@ -115,3 +115,22 @@ def test_the_manual_names_every_key():
     manual = " ".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     words = set(re.findall(r"\w+", manual))
     assert [".".join(keys) for keys in _settings(Config, ()) if keys[-1] not in words] == []
+
+
+@pytest.mark.parametrize("narrow", ["shop.users_*", "shop.users_?", "shop.[uv]sers"])
+def test_a_pattern_that_could_never_apply_is_refused(load, narrow):
+    private = f"  - {{name: '{narrow}', columns: {{exclude: [card]}}}}\n"
+    with pytest.raises(UsageError, match=r"would never apply.*shop\.\*.*Put it first"):
+        load(f"{CLEAN}  - shop.*\n{private}")
+    config = load(f"{CLEAN}{private}  - shop.*\n")
+    assert config.table("shop.users_1" if "_" in narrow else "shop.users").columns.exclude
+
+
+def test_a_wider_pattern_may_follow(load):
+    config = load(f"{CLEAN}  - shop.t?\n  - shop.*u*\n  - shop.[uv]\n  - shop.t*\n")
+    assert config.table("shop.tenant").name == "shop.t*"
+
+
+def test_a_uri_is_not_taken_for_a_local_path(load):
+    with pytest.raises(UsageError, match=r"warehouse\.duckdb: expected a path on this machine"):
+        load(CLEAN.replace("café.duckdb", "s3://bucket/w.duckdb"))

@@ -165,3 +165,18 @@ def test_hashing_a_key_later_mends_a_mirror_and_refuses_to_lose_history(duckdb_l
     orders.rules(hash=("p",), hash_key=b"another key of some length")
     with pytest.raises(UsageError, match=r"hashing of its key columns changed.*dropping shop\.or"):
         orders.reload_reason()
+
+
+@pytest.mark.parametrize("rules", [{"exclude": ("card",)}, {"include": ("p", "c", "v", "email")}])
+def test_leaving_out_a_dropped_column_removes_what_is_left_of_it(duckdb_loader, rules):
+    people = duckdb_loader(PEOPLE, mode="retain", changelog=True)
+    people.load([person(1), person(2)], events=[event("paid", "card", '"secret-card"')])
+    people.alter(PEOPLE + "ALTER TABLE shop.orders DROP card USING TIMESTAMP 5;")
+    people.load([person(1)])
+    assert "secret-card" in people.everything_stored()
+
+    people.rules(**rules)
+    assert people.reload_reason() == "the dropped column card is now left out"
+    people.load([person(1)])
+    assert "secret-card" not in people.everything_stored()
+    assert people.reload_reason() is None
