@@ -12,6 +12,7 @@ from pipelines.assets.cluster import AssetJob, Cluster
 from pipelines.assets.specs import Entry
 from pipelines.cadence import LONGEST_BACKUP_GAP
 from pipelines.launching import launch
+from pipelines.sensors.common import cluster_sensor
 from pipelines.sync.arrivals import new_backups
 
 _TICK_SECONDS = 30
@@ -31,14 +32,7 @@ def backup_sensors(cluster: Cluster, job: AssetJob) -> list[dg.SensorDefinition]
     if not entries:
         return []
 
-    @dg.sensor(
-        name=cluster.name("new_backups"),
-        description=__doc__,
-        job=job,
-        minimum_interval_seconds=cluster.sensor_seconds,
-        required_resource_keys=cluster.resource_keys,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
+    @cluster_sensor(cluster, "new_backups", __doc__, job)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         now, saved = time.time(), json.loads(context.cursor or "{}")
         tables = cluster.tables_of(entries, cluster.resources(context).sidecar)

@@ -7,6 +7,7 @@ import dagster as dg
 from pipelines.assets.cluster import WORK_TAG, Cluster
 from pipelines.assets.history import is_active
 from pipelines.assets.running import explained, heartbeat
+from pipelines.sensors.common import cluster_sensor
 from pipelines.sync.disk import relieve
 
 _REPEAT_SECONDS = 900
@@ -36,14 +37,7 @@ def disk_definitions(cluster: Cluster) -> dg.Definitions:
     def job() -> None:
         release_snapshots()
 
-    @dg.sensor(
-        name=cluster.name("disk_space"),
-        description=__doc__,
-        job=job,
-        minimum_interval_seconds=cluster.sensor_seconds,
-        required_resource_keys=cluster.resource_keys,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
+    @cluster_sensor(cluster, "disk_space", __doc__, job)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         disks = cluster.resources(context).sidecar.disks()
         fullest = max(disks, key=lambda disk: disk.used, default=None)

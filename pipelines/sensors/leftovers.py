@@ -8,6 +8,7 @@ import dagster as dg
 from pipelines.assets.cluster import WORK_TAG, Cluster
 from pipelines.assets.history import SILENCE_SECONDS, is_active, is_silent
 from pipelines.assets.running import explained, heartbeat
+from pipelines.sensors.common import cluster_sensor
 from pipelines.sync.lease import holder
 from pipelines.sync.leftovers import sweep, tables_with_leftovers
 from pipelines.sync.write_back import sweep_uploads, tables_with_uploads
@@ -40,13 +41,7 @@ def leftover_definitions(cluster: Cluster) -> dg.Definitions:
     def job() -> None:
         sweep_tables()
 
-    @dg.sensor(
-        name=cluster.name("leftovers"),
-        description=__doc__,
-        job=job,
-        minimum_interval_seconds=cluster.sensor_seconds,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
+    @cluster_sensor(cluster, "leftovers", __doc__, job)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         _fail_dead_runs(cluster, context.instance)
         if is_active(context.instance, job.name):

@@ -9,6 +9,7 @@ from pipelines.assets.reload import table_partitions
 from pipelines.assets.specs import Entry
 from pipelines.cadence import slot_of
 from pipelines.launching import launch
+from pipelines.sensors.common import cluster_sensor
 
 
 def new_table_sensors(cluster: Cluster, job: AssetJob) -> list[dg.SensorDefinition]:
@@ -16,14 +17,7 @@ def new_table_sensors(cluster: Cluster, job: AssetJob) -> list[dg.SensorDefiniti
     if not isinstance(partitions, dg.DynamicPartitionsDefinition):
         return []
 
-    @dg.sensor(
-        name=cluster.name("new_tables"),
-        description=__doc__,
-        job=job,
-        minimum_interval_seconds=cluster.sensor_seconds,
-        required_resource_keys=cluster.resource_keys,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
+    @cluster_sensor(cluster, "new_tables", __doc__, job)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         tables = cluster.tables_of(cluster.entries, cluster.resources(context).sidecar)
         known = set(json.loads(context.cursor or "[]"))
