@@ -93,7 +93,8 @@ class Backups:
         """
 
         def due(place: Store | Path) -> Iterator[Found]:
-            keys = _tables(place, table)
+            # By the exact name: shop.orders may be a live table beside shop."Orders".
+            keys = [key for key in _tables(place, table) if str(key) == table]
             for key in (key for key in keys if key.id != table_id):
                 if isinstance(place, Store):  # Another cluster may ship here too.
                     for node in nodes:

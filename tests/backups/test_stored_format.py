@@ -71,3 +71,10 @@ def test_a_stray_file_does_not_make_the_sweep_remove_finished_copies(tmp_path):
     (sstables / "nb-2-big.0123456789abcdef/nb-2-big-Data.db").touch()
     store.sweep(store.tables("shop")[0], sstables.parent.name)
     assert sorted(root.rglob("*")) == before
+
+
+def test_a_table_whose_name_differs_in_case_is_no_dropped_one(tmp_path):
+    backups = Backups(str(shutil.copytree(STORED, tmp_path / "store")))
+    other_id, later = UUID(int=1), float("inf")
+    assert backups.purge_dropped("shop.Orders", other_id, [HOST], later) == 0
+    assert backups.purge_dropped("shop.orders", other_id, [HOST], later) == 1
