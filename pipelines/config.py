@@ -218,6 +218,20 @@ class Config(Section):
                 )
         return tables
 
+    @field_validator("tables")
+    @classmethod
+    def _nothing_unhidden(cls, tables: tuple[TableConfig, ...]) -> tuple[TableConfig, ...]:
+        """An entry added just for its schedule must not undo a wider one's private columns."""
+        hiding = [table for table in tables if table.is_pattern and table.columns.hides_any]
+        silent = [table for table in tables if "columns" not in table.model_fields_set]
+        for pattern, entry in product(hiding, silent):
+            if pattern.covers(entry) if entry.is_pattern else pattern.matches(entry.name):
+                raise ValueError(
+                    f"{entry.name} would load in clear the columns that {pattern.name} hides. "
+                    "Repeat its `columns`, or write `columns: {}` to hide none."
+                )
+        return tables
+
     @model_validator(mode="after")
     def _backups_where_needed(self) -> Self:
         for table in self.tables:

@@ -36,6 +36,7 @@ from pipelines.config_types import (
     Share,
     Text,
     Texts,
+    revealed,
 )
 
 
@@ -57,11 +58,6 @@ def _switch(value: Any) -> Any:
     return None if word in ("false", "no", "off") else value
 
 
-def _secret(value: SecretStr | None) -> str | None:
-    """A secret that comes from a file often ends in a newline, which is not part of it."""
-    return None if value is None else value.get_secret_value().rstrip("\r\n")
-
-
 @contextmanager
 def _at_this_key() -> Iterator[None]:
     try:
@@ -79,7 +75,7 @@ class TlsConfig(Section):
     verify: bool = True
 
     def settings(self) -> Tls:
-        passwords = _secret(self.password), _secret(self.ca_password)
+        passwords = revealed(self.password), revealed(self.ca_password)
         return Tls(self.ca, self.cert, self.key, *passwords, self.verify)
 
 
@@ -95,7 +91,7 @@ class CqlConfig(Section):
 
     def settings(self) -> CqlLogin:
         tls = self.tls.settings() if self.tls else None
-        return CqlLogin(self.hosts, self.port, self.username, _secret(self.password), tls)
+        return CqlLogin(self.hosts, self.port, self.username, revealed(self.password), tls)
 
 
 class LimitsConfig(Section):
@@ -196,7 +192,7 @@ class SourceConfig(Section):
             "connection": Connection(
                 tls=self.tls.settings() if self.tls else None,
                 role=self.role,
-                token=_secret(self.token),
+                token=revealed(self.token),
                 token_file=self.token_file,
                 addresses=self.addresses,
                 timeout=self.timeout.total_seconds(),

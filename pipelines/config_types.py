@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    SecretStr,
     StringConstraints,
     ValidationInfo,
 )
@@ -99,3 +100,8 @@ Locations = Annotated[tuple[Location, ...], BeforeValidator(listed)]
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 Level = Annotated[Consistency, BeforeValidator(_consistency)]
 Share = Annotated[float, BeforeValidator(_share)]
+
+
+def revealed(value: SecretStr | None) -> str | None:
+    """A secret that comes from a file often ends in a newline, which is not part of it."""
+    return None if value is None else value.get_secret_value().rstrip("\r\n")

@@ -23,6 +23,7 @@ from snowflake.connector.constants import FIELD_ID_TO_NAME
 from snowflake.connector.cursor import SnowflakeCursor
 
 from bulk_io.errors import UsageError
+from pipelines.config_types import revealed
 from pipelines.config_warehouse import SnowflakeConfig
 from pipelines.warehouse import deferred
 from pipelines.warehouse.dialect import SNOWFLAKE, quote
@@ -129,14 +130,17 @@ class SnowflakeWarehouse(SqlWarehouse):
             url = config.url
             arguments |= {"protocol": url.scheme, "host": url.host, "port": url.port}
         if config.token:
-            token = config.token.get_secret_value()
+            token = revealed(config.token)
             return arguments | {"authenticator": "PROGRAMMATIC_ACCESS_TOKEN", "token": token}
         return arguments | {"authenticator": "SNOWFLAKE_JWT", "private_key": self._private_key()}
 
     def _private_key(self) -> object:
-        path, passphrase = self.config.private_key_file, self.config.private_key_passphrase
+        path, passphrase = (
+            self.config.private_key_file,
+            revealed(self.config.private_key_passphrase),
+        )
         assert path is not None
-        password = passphrase.get_secret_value().encode() if passphrase else None
+        password = passphrase.encode() if passphrase else None
         try:
             return _parsed_key(path.read_bytes(), password)
         except (OSError, TypeError, ValueError, UnsupportedAlgorithm) as error:

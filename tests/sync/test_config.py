@@ -134,3 +134,12 @@ def test_a_wider_pattern_may_follow(load):
 def test_a_uri_is_not_taken_for_a_local_path(load):
     with pytest.raises(UsageError, match=r"warehouse\.duckdb: expected a path on this machine"):
         load(CLEAN.replace("café.duckdb", "s3://bucket/w.duckdb"))
+
+
+@pytest.mark.parametrize("name", ["shop.users_1", "shop.users_1*"])
+def test_an_entry_cannot_unhide_a_patterns_columns_by_silence(load, name):
+    hiding = "  - {name: 'shop.users_*', columns: {exclude: [card]}}\n"
+    with pytest.raises(UsageError, match="would load in clear"):
+        load(f"{CLEAN}  - {{name: '{name}', schedule: daily}}\n{hiding}")
+    config = load(f"{CLEAN}  - {{name: '{name}', columns: {{}}}}\n{hiding}")
+    assert not config.table("shop.users_1").columns.hides_any
