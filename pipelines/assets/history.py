@@ -22,7 +22,15 @@ def is_active(
 
 def is_silent(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
     latest = instance.get_records_for_run(run.run_id, limit=1, ascending=False).records
-    return bool(latest) and time.time() - latest[0].timestamp > SILENCE_SECONDS
+    if not latest or time.time() - latest[0].timestamp <= SILENCE_SECONDS:
+        return False
+    # Nothing is logged while a step waits to be retried.
+    retries = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.STEP_UP_FOR_RETRY)
+    due = (
+        entry.timestamp + (entry.get_dagster_event().step_retry_data.seconds_to_wait or 0)
+        for entry in retries
+    )
+    return time.time() - max(due, default=0) > SILENCE_SECONDS
 
 
 def latest_metadata(

@@ -4,12 +4,16 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
+from dagster._core.execution.plan.objects import StepRetryData
 from dagster._core.test_utils import create_run_for_test
+from dagster._utils.error import SerializableErrorInfo
 
 from pipelines.assets import history
 from pipelines.config import load_config
@@ -178,6 +182,18 @@ def test_a_full_disk_releases_our_snapshots(project, instance, monkeypatch):
     assert project.sense("disk_space", instance, tick.cursor).run_requests == []
     assert project.run("ringsync_free_disk").success
     assert project.snapshots(table) == set()
+
+
+def test_a_run_that_waits_to_retry_is_not_taken_for_dead(instance, monkeypatch):
+    run, now = create_run_for_test(instance), time.time()
+    error = SerializableErrorInfo("A node is down.", [], None)
+    waiting = dg.DagsterEvent(
+        "STEP_UP_FOR_RETRY", run.job_name, event_specific_data=StepRetryData(error, 1800)
+    )
+    instance.report_dagster_event(waiting, run.run_id, timestamp=now)
+    for minutes, is_dead in ((39, False), (41, True)):
+        monkeypatch.setattr(history, "time", SimpleNamespace(time=lambda m=minutes: now + 60 * m))
+        assert history.is_silent(instance, run) == is_dead
 
 
 @pytest.fixture
