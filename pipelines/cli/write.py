@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +12,7 @@ import typer
 
 from bulk_io.errors import UsageError
 from pipelines.cli import table_source as named
-from pipelines.cli.table_options import DEFAULT_CONFIG, ConfigFile
+from pipelines.cli.table_options import DEFAULT_CONFIG, AsJson, ConfigFile
 
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Build and check every SSTable, but upload none.")
@@ -62,6 +64,7 @@ def write(
             help="In place of --to: the cluster of ringsync.yaml, which must list the table.",
         ),
     ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Load Parquet files into a table, as the same INSERTs would."""
     import bulk_io
@@ -87,7 +90,7 @@ def write(
         result = write_listed(load_config(config_file), table, parquet_batches(files), **options)
     else:
         result = bulk_io.write(parquet_batches(files), to or [], table, **options)
-    typer.echo(result)
+    typer.echo(json.dumps(asdict(result)) if as_json else result)
 
 
 def write_back(
@@ -100,6 +103,7 @@ def write_back(
         float, typer.Option(metavar="SECONDS", min=0, help="Wait this long for a table in use.")
     ] = 0,
     config_file: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
 ) -> None:
     """Write the results of warehouse queries to Cassandra, as ringsync.yaml declares them."""
     from pipelines.config import load_config
@@ -110,4 +114,5 @@ def write_back(
     if not (entries := entries or [entry for entry in config.write_back if entry.query]):
         raise UsageError(f"{config_file} has no query under `write_back`. See docs/writing.md.")
     for entry in entries:
-        typer.echo(run(config, entry.name, dry_run=dry_run, wait=wait))
+        result = run(config, entry.name, dry_run=dry_run, wait=wait)
+        typer.echo(json.dumps(asdict(result)) if as_json else result)

@@ -1,5 +1,6 @@
 """The commands, and the write-back from a warehouse as a function and as an asset."""
 
+import json
 import os
 import subprocess
 import sys
@@ -186,7 +187,8 @@ def test_the_next_run_clears_what_a_killed_one_uploaded(
         assert "cleared: 1" in ringsync("clean", "-c", path).stdout
         assert not staged_files(table)
 
-    assert "2 rows" in ringsync("write-back", "-c", path).stdout
+    result = json.loads(ringsync("write-back", "-c", path, "--json").stdout)
+    assert (result["table"], result["rows"], result["missed"]) == (table, 2, {})
 
     assert totals(table) == TOTALS
     assert not staged_files(table)
