@@ -31,6 +31,8 @@ def session_config(conf: Mapping[str, object] | None = None) -> dict[str, str]:
         "spark.app.name": "ringsync",
         "spark.master": "local[*]",
         "spark.ui.showConsoleProgress": "false",
+        # Spark's own pattern, and also keystores, storage account keys and the hash key.
+        "spark.redaction.regex": "(?i)secret|password|token|key|credential|truststore|webhook",
     }
     if (defaults | given)["spark.master"].startswith("local"):
         # PySpark reads these two from the environment only.

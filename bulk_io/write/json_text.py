@@ -8,6 +8,7 @@ from itertools import accumulate, chain
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bulk_io.coerce import coerce
 from bulk_io.partition_keys import from_python
@@ -48,7 +49,10 @@ def _array(values: Sequence[Any], cql_type: CqlType) -> pa.Array:
             return _array(values, _DURATION)
         case Native("float" | "double"):
             texts = pa.array([None if v is None else str(v) for v in values], pa.string())
-            return coerce(texts.cast(pa.float64()), cql_type)
+            numbers = texts.cast(pa.float64())
+            if pc.and_(pc.is_inf(numbers), pc.match_substring_regex(texts, r"\d")).true_count:
+                raise OverflowError("a number is too large")
+            return coerce(numbers, cql_type)
         case Native():
             return coerce(from_python(values, cql_type), cql_type)
         case ListOf(element) | SetOf(element) | VectorOf(element):

@@ -1,10 +1,11 @@
 """What every sensor that launches a job has in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import dagster as dg
 
+from bulk_io.errors import RingsyncError
 from pipelines.assets.cluster import AssetJob, Cluster
 
 
@@ -19,3 +20,16 @@ def cluster_sensor(
         required_resource_keys=cluster.resource_keys,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
+
+
+def try_each(context: dg.OpExecutionContext, chores: Iterable[Callable[[], None]]) -> None:
+    """One table's failure fails the step, but only after the others have had their turn."""
+    errors = []
+    for chore in chores:
+        try:
+            chore()
+        except RingsyncError as error:
+            context.log.error(str(error))
+            errors.append(error)
+    if errors:
+        raise errors[0]

@@ -1,13 +1,14 @@
 """Releases ringsync's snapshots when a node's disk is fuller than `source.disk.limit`."""
 
 import time
+from functools import partial
 
 import dagster as dg
 
 from pipelines.assets.cluster import WORK_TAG, Cluster
 from pipelines.assets.history import is_active
 from pipelines.assets.running import explained, heartbeat
-from pipelines.sensors.common import cluster_sensor
+from pipelines.sensors.common import cluster_sensor, try_each
 from pipelines.sync.disk import relieve
 
 _REPEAT_SECONDS = 900
@@ -20,13 +21,16 @@ def disk_definitions(cluster: Cluster) -> dg.Definitions:
 
     @dg.op(name=cluster.name("release_snapshots"), required_resource_keys=cluster.resource_keys)
     def release_snapshots(context: dg.OpExecutionContext) -> None:
+        def release(table: str) -> None:
+            cleanup = relieve(config, table)
+            if cleanup.released:
+                context.log.warning(f"{table}: released {', '.join(cleanup.released)}.")
+            for problem in cleanup.problems:
+                context.log.error(f"{table}: {problem}")
+
         with heartbeat(context), explained(context, config):
-            for table in cluster.tables_of(cluster.entries, cluster.resources(context).sidecar):
-                cleanup = relieve(config, table)
-                if cleanup.released:
-                    context.log.warning(f"{table}: released {', '.join(cleanup.released)}.")
-                for problem in cleanup.problems:
-                    context.log.error(f"{table}: {problem}")
+            tables = cluster.tables_of(cluster.entries, cluster.resources(context).sidecar)
+            try_each(context, [partial(release, table) for table in tables])
 
     @dg.job(
         name=cluster.name("free_disk"),

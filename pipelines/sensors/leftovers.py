@@ -2,13 +2,14 @@
 
 import hashlib
 import time
+from functools import partial
 
 import dagster as dg
 
 from pipelines.assets.cluster import WORK_TAG, Cluster
 from pipelines.assets.history import SILENCE_SECONDS, is_active, is_silent
 from pipelines.assets.running import explained, heartbeat
-from pipelines.sensors.common import cluster_sensor
+from pipelines.sensors.common import cluster_sensor, try_each
 from pipelines.sync.lease import holder
 from pipelines.sync.leftovers import sweep, tables_with_leftovers
 from pipelines.sync.write_back import sweep_uploads, tables_with_uploads
@@ -22,15 +23,20 @@ def leftover_definitions(cluster: Cluster) -> dg.Definitions:
 
     @dg.op(name=cluster.name("sweep_tables"))
     def sweep_tables(context: dg.OpExecutionContext) -> None:
+        def of_syncs(table: str) -> None:
+            cleanup = sweep(config, table)
+            context.log.info(f"{table}: snapshots cleared: {len(cleanup.released)}.")
+            for problem in cleanup.problems:
+                context.log.warning(f"{table}: left for the next sweep: {problem}")
+
+        def of_writes(table: str) -> None:
+            count = sweep_uploads(config, table)
+            context.log.info(f"{table}: dead writes whose uploads were cleared: {count}.")
+
         with heartbeat(context), explained(context, config):
-            for table in tables_with_leftovers(config):
-                cleanup = sweep(config, table)
-                context.log.info(f"{table}: snapshots cleared: {len(cleanup.released)}.")
-                for problem in cleanup.problems:
-                    context.log.warning(f"{table}: left for the next sweep: {problem}")
-            for table in tables_with_uploads(config):
-                count = sweep_uploads(config, table)
-                context.log.info(f"{table}: dead writes whose uploads were cleared: {count}.")
+            chores = [partial(of_syncs, table) for table in tables_with_leftovers(config)]
+            chores += [partial(of_writes, table) for table in tables_with_uploads(config)]
+            try_each(context, chores)
 
     @dg.job(
         name=cluster.name("sweep"),

@@ -1,5 +1,6 @@
 """Building SSTables with no cluster: bad input, routing, spilling and the read-back."""
 
+import math
 import time
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -13,9 +14,11 @@ from bulk_io.read.keys import token_of
 from bulk_io.ring.consistency import Consistency
 from bulk_io.ring.model import Node, Partitioner, ReplicatedRange, Ring, TokenRange
 from bulk_io.schema.catalog import parse_schema
+from bulk_io.schema.types import ListOf, Native
 from bulk_io.write import sstables
 from bulk_io.write.batches import numbered
 from bulk_io.write.components import FileSettings
+from bulk_io.write.json_text import from_json
 from bulk_io.write.options import WriteOptions
 from bulk_io.write.placement import place
 from bulk_io.write.shape import fit_input
@@ -170,3 +173,10 @@ def test_a_joining_node_adds_to_what_its_ranges_need(level, down, is_met):
 
     assert (settled.replicas, set(moving.replicas)) == (nodes, {*nodes, joining})
     assert (moving.shortage(level, dict.fromkeys(down.split(), "down")) is None) == is_met
+
+
+def test_a_json_number_too_large_for_a_double_is_refused():
+    doubles = ListOf(Native("double"))
+    assert from_json(pa.array(['["Infinity", 1e308]']), doubles).to_pylist() == [[math.inf, 1e308]]
+    with pytest.raises(ValueError, match="too large"):
+        from_json(pa.array(["[1e999]"]), doubles)
