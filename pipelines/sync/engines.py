@@ -56,7 +56,7 @@ class Engines:
         return self._session.sparkContext.uiWebUrl if self._session else None
 
     def _start(self) -> SparkSession:
-        from py4j.protocol import Py4JError  # type: ignore[import-untyped]
+        from py4j.protocol import Py4JError
         from pyspark import SparkContext
         from pyspark.errors import PySparkException
 
