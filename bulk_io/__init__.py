@@ -1,9 +1,9 @@
 """Cassandra in bulk: read and write SSTables as Arrow, without querying Cassandra's data.
 
-    bulk_io.read(source, "shop.orders")            a pyarrow.RecordBatchReader
-    bulk_io.lookup(source, "shop.orders", [1, 2])  the same, for some partitions
-    bulk_io.write(rows, sidecar, "shop.scores")    Arrow data into a table, as SSTables
-    bulk_io.spark.register(spark)                  the data source `cassandra_bulk`
+bulk_io.read(source, "shop.orders")            a pyarrow.RecordBatchReader
+bulk_io.lookup(source, "shop.orders", [1, 2])  the same, for some partitions
+bulk_io.write(rows, sidecar, "shop.scores")    Arrow data into a table, as SSTables
+bulk_io.spark.register(spark)                  the data source `cassandra_bulk`
 """
 
 from importlib import import_module

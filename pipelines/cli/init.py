@@ -51,7 +51,7 @@ def init(
     result: dict[str, Any] = {"config": str(config_file)}
     if not sql:
         from bulk_io.export import whole_file
-        from pipelines.config_draft import draft_config
+        from pipelines.config.draft import draft_config
 
         if not sidecars:
             raise UsageError("Name a Sidecar, as in `ringsync init http://cassandra-1:9043`.")

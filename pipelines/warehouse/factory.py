@@ -5,7 +5,7 @@ from __future__ import annotations
 from bulk_io.ring.model import Partitioner
 from bulk_io.schema.table import TableSchema
 from pipelines.config import TableConfig
-from pipelines.config_warehouse import WarehouseConfig
+from pipelines.config.warehouse import WarehouseConfig
 from pipelines.warehouse.model import ColumnRules, Target, TargetName
 from pipelines.warehouse.protocol import Warehouse
 

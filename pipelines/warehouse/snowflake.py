@@ -23,8 +23,8 @@ from snowflake.connector.constants import FIELD_ID_TO_NAME
 from snowflake.connector.cursor import SnowflakeCursor
 
 from bulk_io.errors import UsageError
-from pipelines.config_types import revealed
-from pipelines.config_warehouse import SnowflakeConfig
+from pipelines.config.types import revealed
+from pipelines.config.warehouse import SnowflakeConfig
 from pipelines.warehouse import deferred
 from pipelines.warehouse.dialect import SNOWFLAKE, quote
 from pipelines.warehouse.errors import WarehouseError, WarehouseUnavailableError

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from pipelines.config import Config
-from pipelines.config_warehouse import SnowflakeConfig
+from pipelines.config.warehouse import SnowflakeConfig
 from pipelines.warehouse.dialect import SNOWFLAKE, quote
 from pipelines.warehouse.names import OWN_SCHEMA
 

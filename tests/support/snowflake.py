@@ -263,7 +263,7 @@ def snowflake_settings(request):
     if not given["account"]:
         yield request.getfixturevalue("fakesnow_settings")
         return
-    from pipelines.config_warehouse import SnowflakeConfig
+    from pipelines.config.warehouse import SnowflakeConfig
     from pipelines.warehouse.snowflake import SnowflakeWarehouse
 
     database = f"{given['database']}_{uuid.uuid4().hex}"

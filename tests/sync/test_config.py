@@ -8,7 +8,7 @@ import pytest
 
 from bulk_io.errors import UsageError
 from pipelines.config import Config, load_config
-from pipelines.config_file import _settings
+from pipelines.config.file import _settings
 
 ROOT = Path(__file__).parents[2]
 CLEAN = """\

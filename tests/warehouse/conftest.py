@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from pipelines.config_warehouse import WarehouseConfig
+from pipelines.config.warehouse import WarehouseConfig
 from pipelines.warehouse.factory import open_warehouse
 from tests.support.loading import Loader
 

@@ -9,7 +9,7 @@ import pytest
 from bulk_io.errors import UsageError, ValueRefusedError
 from bulk_io.read.keys import token_of
 from bulk_io.ring.model import Partitioner, TokenRange
-from pipelines.config_warehouse import ColumnsConfig
+from pipelines.config.warehouse import ColumnsConfig
 from pipelines.warehouse.model import Applied
 from tests.support.loading import BALLAST, KEY, NOW, clustering_key, event, table
 

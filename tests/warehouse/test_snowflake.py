@@ -10,7 +10,7 @@ import pytest
 
 from bulk_io.errors import SchemaError, TransientError, UsageError, ValueRefusedError
 from pipelines.config import Config
-from pipelines.config_warehouse import SnowflakeConfig
+from pipelines.config.warehouse import SnowflakeConfig
 from pipelines.warehouse import deferred, far_dates, snowflake
 from pipelines.warehouse.dialect import SNOWFLAKE
 from pipelines.warehouse.errors import WarehouseError

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, HttpUrl, SecretStr, ValidationInfo, 
 
 from bulk_io.errors import UsageError
 from bulk_io.paths import user_path
-from pipelines.config_types import Duration, LocalPath, Section, Text, Texts
+from pipelines.config.types import Duration, LocalPath, Section, Text, Texts
 
 _SHORTEST_HASH_KEY = 16
 

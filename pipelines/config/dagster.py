@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field, SecretStr, field_validator
 
-from pipelines.config_types import Duration, Section, Share, Text
+from pipelines.config.types import Duration, Section, Share, Text
 
 
 class DagsterConfig(Section):

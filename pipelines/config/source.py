@@ -26,7 +26,7 @@ from bulk_io.sidecar.settings import DEFAULT_PORT, Connection, CqlLogin, Limits,
 from bulk_io.sources import DEFAULT_SNAPSHOT_TTL, SHORTEST_SNAPSHOT_TTL, open_source
 from bulk_io.sources.base import Source
 from bulk_io.sources.drop_times import parse_drop_time
-from pipelines.config_types import (
+from pipelines.config.types import (
     Duration,
     Level,
     LocalPath,

@@ -13,10 +13,10 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from bulk_io.errors import UsageError
 from bulk_io.schema.names import parse_table_name
 from bulk_io.write.options import constant_or_column
-from pipelines.config_dagster import DagsterConfig
-from pipelines.config_file import read_model
-from pipelines.config_source import SourceConfig as SourceConfig
-from pipelines.config_types import (
+from pipelines.config.dagster import DagsterConfig
+from pipelines.config.file import read_model
+from pipelines.config.source import SourceConfig as SourceConfig
+from pipelines.config.types import (
     AnyCase,
     Level,
     Location,
@@ -26,7 +26,7 @@ from pipelines.config_types import (
     listed,
     parse_duration,
 )
-from pipelines.config_warehouse import ColumnsConfig, TransformReference, WarehouseConfig
+from pipelines.config.warehouse import ColumnsConfig, TransformReference, WarehouseConfig
 
 _NAMED_SCHEDULES = ("hourly", "daily", "on_backup")
 _CRON_LINE = re.compile(r"[\d*][\d*/,-]*( +[\w*/,#?-]+){4}")

@@ -1,0 +1,50 @@
+"""Speed and memory, against the floor and against other tools. See docs/performance.md."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from benchmarks.speed import report
+from benchmarks.speed.data import TABLES
+from benchmarks.speed.measure import Race, Result
+from benchmarks.speed.on_a_node import race_on_a_node
+from benchmarks.speed.on_files import race_for_memory, race_on_files
+from benchmarks.speed.targets import judge
+
+_PARTS = ("files", "memory", "node")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--rows", type=int, default=5_000_000, help="a multiple of 10,000")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--seconds", type=float, default=15, help="a contender that has used these is not repeated"
+    )
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent, help="a directory")
+    options = parser.parse_args()
+    if options.rows < 1 or options.rows % 10_000:
+        parser.error("--rows must be a multiple of 10,000")
+
+    race, rows = Race(options.repeats, options.seconds), options.rows
+    results: list[Result] = []
+    if "files" in options.parts:
+        for table in options.tables:
+            results += race_on_files(race, table, rows)
+    if "memory" in options.parts:
+        results += race_for_memory(race, rows)
+    if "node" in options.parts:
+        results += race_on_a_node(race, options.tables, rows)
+
+    verdicts = list(judge(results, options.tables))
+    report.print_tables(results, verdicts)
+    report.write_json(options.out / "results.json", rows, results, verdicts)
+    report.write_chart(options.out / "results.svg", rows, results)
+    ours_failed = any(result.failure and result.contender == "ringsync" for result in results)
+    return int(ours_failed or not all(verdict.is_met for verdict in verdicts))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The speed and memory benchmark behind `make bench`. docs/performance.md has the method."""
