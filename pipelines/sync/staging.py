@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -74,6 +76,11 @@ class Folder:
         ):
             return bytes(stream.read())
         return None
+
+    def age(self, name: str) -> timedelta:
+        with self._opened() as (files, path):
+            written = files.get_file_info(f"{path}/{name}").mtime
+        return timedelta(seconds=time.time() - written.timestamp()) if written else timedelta()
 
     def write(self, name: str, content: bytes) -> None:
         """All of it or none."""
