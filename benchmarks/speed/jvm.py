@@ -21,14 +21,13 @@ def _classes() -> Path:
 
 
 def with_cassandra(main: str, *arguments: object) -> list[str]:
-    return _command(cassandra_jars() / "*", main, arguments)
+    return _command(cassandra_jars() / "*", LOGGING_OPTION, main, *arguments)
 
 
 def with_driver(main: str, *arguments: object) -> list[str]:
     """DSBulk's jar holds the Java driver."""
-    return _command(jar(DSBULK), main, arguments)
+    return _command(jar(DSBULK), main, *arguments)
 
 
-def _command(jars: Path, main: str, arguments: tuple[object, ...]) -> list[str]:
-    options = (*FAST_JVM, LOGGING_OPTION, "-cp", f"{_classes()}:{jars}")
-    return java_command(*options, main, *map(str, arguments))
+def _command(jars: Path, *arguments: object) -> list[str]:
+    return java_command(*FAST_JVM, "-cp", f"{_classes()}:{jars}", *map(str, arguments))

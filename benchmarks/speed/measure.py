@@ -1,6 +1,7 @@
 """Runs a contender as a process of its own, and takes its time and memory."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import statistics
@@ -20,6 +21,7 @@ OUT = WORK / "out"
 """Where a contender writes. It is emptied before each run."""
 
 _POLL_SECONDS = 0.01
+_POLLS_BETWEEN_LISTINGS = 100
 
 Sample = dict[str, float]
 """`wall` and `cpu` in seconds, `memory` in MiB, and the CPU seconds of each server."""
@@ -92,9 +94,12 @@ class Race:
             process = psutil.Popen(
                 contender.command, stdout=log, stderr=subprocess.STDOUT, env=environment
             )
+            children, polls = [], itertools.count(1)
             while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
                 with contextlib.suppress(psutil.Error):
-                    memory = max(memory, process.memory_info().rss)
+                    if next(polls) % _POLLS_BETWEEN_LISTINGS == 0:
+                        children = process.children(recursive=True)
+                    memory = max(memory, sum(p.memory_info().rss for p in (process, *children)))
                 time.sleep(_POLL_SECONDS)
             lines = Path(log.name).read_text(errors="replace").splitlines()
         if ended[1]:
