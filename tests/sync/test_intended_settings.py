@@ -58,6 +58,6 @@ def test_a_pattern_does_not_load_what_another_entry_was_to_hide(files_copy, mean
 
 @pytest.mark.parametrize("other", ["shop.*", "shop.customers"])
 def test_rules_for_other_tables_stop_nothing(files_copy, other):
-    copy = files_copy("shop.ord*", hiding(other))
+    copy = files_copy({"name": "shop.ord*", "columns": {}}, hiding(other))
     copy.sync(TABLE)
     assert copy.select("status", TABLE) == [("paid",), ("paid",), ("shipped",)]
