@@ -26,7 +26,7 @@ test: java ## All tests, those on real Cassandra included
 	$(BIN)/pytest $(ARGS)
 
 test-quick: setup ## The tests that need no Java
-	$(BIN)/pytest -m "not cassandra and not spark" $(ARGS)
+	$(BIN)/pytest -n 2 -m "not cassandra and not spark" $(ARGS)
 
 check: setup ## Lint, format, types and import rules
 	$(BIN)/ruff check

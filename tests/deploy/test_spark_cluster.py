@@ -83,8 +83,24 @@ def master(tmp_path):
         yield url
 
 
+KILLS_ITS_EXECUTOR_ONCE = """
+import os, psutil, pyspark
+
+def transform(batch):
+    if pyspark.TaskContext.get():
+        try:
+            os.mkdir({marker!r})
+        except FileExistsError:
+            return batch
+        next(p for p in psutil.Process().parents() if p.name() == "java").kill()
+        os._exit(1)
+    return batch
+"""
+
+
+@pytest.mark.parametrize("loses_an_executor", [False, True])
 def test_a_sync_on_two_workers_with_staging_on_s3(
-    master, sandbox, cql, keyspace_rf1, s3_location, tmp_path
+    master, sandbox, cql, keyspace_rf1, s3_location, tmp_path, loses_an_executor
 ):
     table = f"{keyspace_rf1}.orders"
     cql.execute(f"CREATE TABLE {table} (id int PRIMARY KEY, item text)")
@@ -116,6 +132,10 @@ def test_a_sync_on_two_workers_with_staging_on_s3(
         },
         "tables": [table],
     }
+    if loses_an_executor:
+        hook = KILLS_ITS_EXECUTOR_ONCE.format(marker=str(tmp_path / "killed"))
+        (tmp_path / "hook.py").write_text(hook)
+        config["tables"] = [{"name": table, "transform": "hook.py:transform"}]
     (tmp_path / "ringsync.yaml").write_text(yaml.safe_dump(config))
     # An earlier test's local session sets this, and a user's shell does not.
     environment = {name: value for name, value in os.environ.items() if name != "PYSPARK_PYTHON"}
@@ -133,7 +153,8 @@ def test_a_sync_on_two_workers_with_staging_on_s3(
     (log,) = events.glob("app-*")
     logged = [json.loads(line) for line in log.read_text().splitlines()]
     tasks = [event["Task Info"] for event in logged if event["Event"] == "SparkListenerTaskEnd"]
-    assert {task["Executor ID"] for task in tasks} == {"0", "1"}
+    assert {task["Executor ID"] for task in tasks} >= {"0", "1"}
+    assert any(task["Failed"] for task in tasks) == loses_an_executor
     assert all(list((tmp_path / f"worker-{n}" / "work").iterdir()) for n in (1, 2))
     assert Folder(s3_location).names() == []
     assert "s3cr3t" not in log.read_text() + synced.stdout + synced.stderr

@@ -99,7 +99,7 @@ def test_the_warehouse_equals_select(engine, table, copy_of, cql, sandbox, reque
     assert full.extraction.tasks > 4
     assert 95_000 < copy.check(cql) == full.applied.inserted
 
-    p = PARTITIONS + len(engine)
+    p = PARTITIONS + (engine == "spark")
     write(cql, table, [(p, c) for c in range(50)], Random(3))
     cql.execute(f"DELETE FROM {table} WHERE p={p} AND c>=40")
     second = copy.sync()
