@@ -2,16 +2,17 @@
 
 import argparse
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed import report
 from benchmarks.speed.data import TABLES
 from benchmarks.speed.measure import Race, Result
 from benchmarks.speed.on_a_node import race_on_a_node
-from benchmarks.speed.on_files import race_for_memory, race_on_files
+from benchmarks.speed.on_files import race_engines, race_for_memory, race_on_files
 from benchmarks.speed.targets import judge
 
-_PARTS = ("files", "memory", "node")
+_PARTS = ("files", "memory", "engines", "node")
 
 
 def main() -> int:
@@ -28,22 +29,29 @@ def main() -> int:
     if options.rows < 1 or options.rows % 10_000:
         parser.error("--rows must be a multiple of 10,000")
 
-    race, rows = Race(options.repeats, options.seconds), options.rows
-    results: list[Result] = []
-    if "files" in options.parts:
-        for table in options.tables:
-            results += race_on_files(race, table, rows)
-    if "memory" in options.parts:
-        results += race_for_memory(race, rows)
-    if "node" in options.parts:
-        results += race_on_a_node(race, options.tables, rows)
-
-    verdicts = list(judge(results, options.tables))
+    rows, saved = options.rows, options.out / "results.json"
+    by_contender = {(r.case, r.contender): r for r in report.read_json(saved, rows)}
+    for result in _races(options):
+        by_contender[result.case, result.contender] = result
+        results = list(by_contender.values())
+        verdicts = list(judge(results, TABLES))
+        report.write_json(saved, rows, results, verdicts)
     report.print_tables(results, verdicts)
-    report.write_json(options.out / "results.json", rows, results, verdicts)
     report.write_chart(options.out / "results.svg", rows, results)
     ours_failed = any(result.failure and result.contender == "ringsync" for result in results)
     return int(ours_failed or not all(verdict.is_met for verdict in verdicts))
+
+
+def _races(options: argparse.Namespace) -> Iterator[Result]:
+    race, rows = Race(options.repeats, options.seconds), options.rows
+    for table in options.tables if "files" in options.parts else ():
+        yield from race_on_files(race, table, rows)
+    if "memory" in options.parts:
+        yield from race_for_memory(race, rows)
+    for table in options.tables if "engines" in options.parts else ():
+        yield from race_engines(race, table, rows)
+    if "node" in options.parts:
+        yield from race_on_a_node(race, options.tables, rows)
 
 
 if __name__ == "__main__":

@@ -39,9 +39,6 @@ def race_on_files(race: Race, table: str, rows: int) -> Iterator[Result]:
         [
             _exporting("ringsync", "threads", replicas, 1, 1),
             _exporting("floor", "floor", replicas),
-            _exporting("one thread", "threads", replicas, 1, _SPLITS),
-            _exporting("two threads", "threads", replicas, 2, _SPLITS),
-            _exporting("Spark", "spark", replicas, 2, _SPLITS),
         ],
         expected,
     )
@@ -55,6 +52,17 @@ def race_on_files(race: Race, table: str, rows: int) -> Iterator[Result]:
         ],
         expected,
     )
+
+
+def race_engines(race: Race, table: str, rows: int) -> list[Result]:
+    """Judged by wall time, so the machine must be quiet."""
+    replicas = Dataset(table, rows, 4, 3).made()
+    contenders = [
+        _exporting("one thread", "threads", replicas, 1, _SPLITS),
+        _exporting("two threads", "threads", replicas, 2, _SPLITS),
+        _exporting("Spark", "spark", replicas, 2, _SPLITS),
+    ]
+    return race.run(f"{table}, engines", contenders, digest_of(Dataset(table, rows).made()))
 
 
 def race_for_memory(race: Race, rows: int) -> Iterator[Result]:

@@ -49,6 +49,12 @@ def _spread(result: Result, quantity: str) -> str:
     return f"{result.median(quantity):.2f} ± {(max(values) - min(values)) / 2:.2f}"
 
 
+def read_json(path: Path, rows: int) -> list[Result]:
+    """An earlier run's results at this size, which stand for the races that are not run again."""
+    saved = json.loads(path.read_text()) if path.exists() else {}
+    return [Result(**result) for result in saved["results"]] if saved.get("rows") == rows else []
+
+
 def write_json(
     path: Path, rows: int, results: Sequence[Result], verdicts: Sequence[Verdict]
 ) -> None:

@@ -91,8 +91,8 @@ _TARGETS: list[tuple[str, float, float, str, Callable[[_Find], float]]] = [
     (
         "Two threads, faster than one",
         *(1.7, 1.9, "x"),
-        _ratio(_REPLICAS, "one thread", "two threads", "wall"),
+        _ratio("engines", "one thread", "two threads", "wall"),
     ),
-    ("Spark, times the threads", 1.25, 1.1, "x", _ratio(_REPLICAS, "Spark", "two threads", "wall")),
+    ("Spark, times the threads", 1.25, 1.1, "x", _ratio("engines", "Spark", "two threads", "wall")),
     ("Time at 10 times the rows", 11, 10, "x", _growth),
 ]

@@ -118,7 +118,7 @@ def test_the_sidecars_own_schema_text_means_what_the_stand_ins_does(http, sandbo
         cql.execute(f"CREATE {statement.format(keyspace)}")
     source = Path(__file__).with_name("DriverSchema.java")
     command = java_command(LOGGING_OPTION, str(source), sandbox.node(1).address, keyspace)
-    text = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    text = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stderr
     assert "WITH REPLICATION = { 'class'" in text
     theirs = parse_schema(text)
     ours = parse_schema(http.get(f"/keyspaces/{keyspace}/schema").json()["schema"])
