@@ -6,7 +6,6 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
@@ -69,7 +68,9 @@ def write_lines(arrays: Iterable[pa.Array], file: BinaryIO) -> None:
 
 def write_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: BinaryIO) -> None:
     groups = row_groups(batches)
-    first = next(groups, schema.empty_table())
-    with parquet_writer(file, first) as writer:
-        for group in chain([first], groups):
+    group = next(groups, schema.empty_table())
+    with parquet_writer(file, group) as writer:
+        while group is not None:
             writer.write_table(group)
+            del group  # before the next one is built
+            group = next(groups, None)

@@ -3,6 +3,7 @@
 python -m benchmarks.speed.contenders NAME TABLE ROWS SSTABLES REPLICAS [ARGUMENT...]
 """
 
+import gc
 import sys
 import time
 from collections.abc import Iterator
@@ -34,6 +35,7 @@ from bulk_io.write.sstables import Routes, SSTableBuilder
 
 @contextmanager
 def _timed() -> Iterator[None]:
+    gc.freeze()  # a first collection would walk all that the imports made
     cpu, wall = time.process_time(), time.perf_counter()
     yield
     print("timed", time.process_time() - cpu, time.perf_counter() - wall)

@@ -90,7 +90,7 @@ class Race:
         servers = {name: clock() for name, clock in self.servers.items()}
         with tempfile.NamedTemporaryFile() as log:
             started, memory = time.perf_counter(), 0
-            environment = {**os.environ, **contender.environment}
+            environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", **contender.environment}
             process = psutil.Popen(
                 contender.command, stdout=log, stderr=subprocess.STDOUT, env=environment
             )

@@ -25,7 +25,7 @@ from bulk_io.schema.table import TableSchema
 from bulk_io.sources.model import Replica, SSTable
 
 BATCH_ROWS = 65_536
-_FETCH_BUDGET = 64 << 20
+_FETCH_BUDGET = 32 << 20
 _LEAST_FETCH_SIZE = 32 << 10
 _LONGEST_KEY_SHOWN = 120
 

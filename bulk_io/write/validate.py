@@ -24,7 +24,7 @@ _PROBES = 4
 
 
 def validate(shape: Shape, name: str, paths: Iterable[Path], content: Content) -> None:
-    """Decodes every row, and probes the index and the Bloom filter with some keys."""
+    """Parses every cell, and probes the index and the Bloom filter with some keys."""
     files = {p.name.removeprefix(f"{name}-"): local_file(str(p), p.stat().st_size) for p in paths}
     sstable, fetcher = SSTable(name, files), Fetcher()
     keys = [key for key, _ in content["samples"]]
@@ -38,7 +38,8 @@ def validate(shape: Shape, name: str, paths: Iterable[Path], content: Content) -
             f"nothing was imported. Check this machine's disk and memory. The fault: {reason}"
         )
 
-    query = Query(shape.table, shape.partitioner, Projection(), shape.now)
+    last_key = Projection(columns=(shape.table.primary_key[-1].name,))
+    query = Query(shape.table, shape.partitioner, last_key, shape.now)
     replica = Replica(Node(name, name), (sstable,))
     try:
         steps = merge_replicas(query, [replica], ranges, None, fetcher)

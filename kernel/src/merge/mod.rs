@@ -158,7 +158,7 @@ impl Merge {
 
     /// Merges rows until the partition ends or the batch is full.
     fn continue_partition(&mut self, mut partition: Partition) -> Result<()> {
-        while let Some(range_deleted_at) = self.find_versions() {
+        while let Some(range_deleted_at) = self.find_versions(partition.is_partial) {
             let first = &self.scanners[self.versions[0]];
             if first.item == Item::Row && !self.table.statics_only {
                 let wanted = self.selection.wants(&first.clustering_key);
@@ -207,27 +207,28 @@ impl Merge {
 
     /// Sets `versions`, and returns the timestamp of the newest range deletion that holds there.
     #[inline(always)]
-    fn find_versions(&mut self) -> Option<i64> {
+    fn find_versions(&mut self, is_partial: bool) -> Option<i64> {
         self.versions.clear();
-        let mut least: &[u8] = &[];
+        let (mut least, mut open) = (None::<&Scanner>, NO_TIMESTAMP);
         for &member in &self.members {
             let scanner = &self.scanners[member];
+            open = open.max(scanner.open.timestamp);
             if scanner.item == Item::End {
                 continue;
             }
-            let ordering = match self.versions.is_empty() {
-                true => Ordering::Less,
-                false => scanner.clustering_key[..].cmp(least),
-            };
+            let ordering = least.map_or(Ordering::Less, |least| scanner.compare(least));
             if ordering.is_lt() {
-                least = &scanner.clustering_key;
+                least = Some(scanner);
                 self.versions.clear();
             }
             if ordering.is_le() {
                 self.versions.push(member);
             }
         }
-        self.versions.first()?;
+        least?;
+        if !is_partial {
+            return Some(open);
+        }
         for &version in &self.versions {
             let scanner = &mut self.scanners[version];
             if let Some(open) = scanner.open_after_jump.take() {

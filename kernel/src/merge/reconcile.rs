@@ -174,6 +174,7 @@ impl MergedRow {
         // Replicas mostly hold the same bytes. Unless those count times from their file's own
         // minimums, a second copy has nothing to add.
         let mut plain: Option<&Scanner> = None;
+        let mut is_plain_insert = !self.is_static;
         for &source in versions {
             if plain.is_some_and(|plain| plain.has_cells_of(&scanners[source])) {
                 continue;
@@ -188,17 +189,24 @@ impl MergedRow {
             };
             let visited = scanners[source].visit_cells(is_static, &mut contest);
             visited.map_err(|error| error.in_input(source))?;
+            is_plain_insert &= !contest.saw_stored_times && scanners[source].row.liveness.ttl == 0;
             if !is_static && !contest.saw_stored_times {
                 plain = Some(&scanners[source]);
             }
         }
 
+        let has_liveness = liveness.timestamp > deleted_at
+            && liveness.ttl != EXPIRED_MARK
+            && liveness.is_live(self.now);
         let mut times = Times::NONE;
-        for value in &mut self.values {
-            if !value.life.is_live(self.now) {
-                *value = Value::NULL;
-            } else if value.life.timestamp != NO_TIMESTAMP {
-                times.include(value.life);
+        // After a plain INSERT every cell lives as the row does, and there is nothing to look for.
+        if !(has_liveness && liveness.ends_at == NEVER && is_plain_insert) {
+            for value in &mut self.values {
+                if !value.life.is_live(self.now) {
+                    *value = Value::NULL;
+                } else if value.life.timestamp != NO_TIMESTAMP {
+                    times.include(value.life);
+                }
             }
         }
         self.times = times;
@@ -210,9 +218,6 @@ impl MergedRow {
             }
             self.compounds[index].deleted_at = NO_TIMESTAMP;
         }
-        let has_liveness = liveness.timestamp > deleted_at
-            && liveness.ttl != EXPIRED_MARK
-            && liveness.is_live(self.now);
         self.is_live =
             has_liveness || (!self.strict_liveness && self.times.written_at != NO_TIMESTAMP);
         if has_liveness {

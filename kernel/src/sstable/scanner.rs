@@ -1,5 +1,6 @@
 //! Steps through chosen parts of one SSTable, holding one row at a time.
 
+use std::cmp::Ordering;
 use std::iter::Peekable;
 use std::mem::swap;
 use std::sync::Arc;
@@ -11,6 +12,8 @@ use crate::cursor::{Cursor, Extent};
 use crate::error::{Result, corrupt};
 use crate::table::{Table, order};
 use crate::token::Rank;
+
+const KEY_START: usize = size_of::<u128>();
 
 #[derive(Clone, Copy)]
 pub enum Part {
@@ -63,6 +66,8 @@ pub struct Scanner {
     pub row: RowHead,
     clustering: Vec<Option<Extent>>,
     pub clustering_key: Vec<u8>,
+    /// Its first bytes, which decide most comparisons.
+    key_start: u128,
     /// The range deletion that holds just before the current item.
     pub open: Deletion,
     /// What replaces `open` at the current item, if rows were jumped over to reach it.
@@ -87,6 +92,7 @@ impl Scanner {
             row: RowHead::NONE,
             clustering: Vec::new(),
             clustering_key: Vec::new(),
+            key_start: 0,
             open: Deletion::NONE,
             open_after_jump: None,
         }
@@ -121,6 +127,18 @@ impl Scanner {
             false => &layout.regulars,
         };
         self.row.visit_cells(self.bytes(), layout, columns, sink)
+    }
+
+    /// The order of the items at which both stand.
+    #[inline(always)]
+    pub fn compare(&self, other: &Self) -> Ordering {
+        let (key, other_key) = (&self.clustering_key, &other.clustering_key);
+        self.key_start.cmp(&other.key_start).then_with(|| {
+            match key.len().min(other_key.len()) <= KEY_START {
+                true => key.len().cmp(&other_key.len()),
+                false => key.cmp(other_key),
+            }
+        })
     }
 
     /// Whether both stand at rows with the same liveness and the same bytes for their cells.
@@ -197,6 +215,11 @@ impl Scanner {
             self.clustering_key.clear();
             self.table
                 .clustering_key(parts, close, &mut self.clustering_key)?;
+            let length = self.clustering_key.len();
+            self.clustering_key.extend_from_slice(&[0; KEY_START]);
+            let start = self.clustering_key.first_chunk();
+            self.key_start = start.map_or(0, |bytes| u128::from_be_bytes(*bytes));
+            self.clustering_key.truncate(length);
         }
         Ok(())
     }

@@ -3,7 +3,9 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::mem::take;
 use std::ops::Deref;
+use std::sync::{Arc, Mutex};
 
 use super::record::Record;
 use super::rows::{Batch, Refusal, RowEncoder};
@@ -46,8 +48,12 @@ pub struct Sorter {
     routes: Routes,
     records: Vec<u8>,
     entries: Vec<Entry>,
+    spare: Spare,
     pub rows_by_range: Vec<u64>,
 }
+
+/// The buffers of a run that has been spilled. Filling them again spares the page faults.
+type Spare = Arc<Mutex<(Vec<u8>, Vec<Entry>)>>;
 
 impl Sorter {
     pub fn new(encoder: RowEncoder, routes: Routes) -> Self {
@@ -57,6 +63,7 @@ impl Sorter {
             routes,
             records: Vec::new(),
             entries: Vec::new(),
+            spare: Spare::default(),
         }
     }
 
@@ -71,6 +78,13 @@ impl Sorter {
             Partitioner::Murmur3 => 0,
             _ => 64,
         };
+        if self.records.is_empty()
+            && let Ok(mut spare) = self.spare.lock()
+        {
+            (self.records, self.entries) = take(&mut *spare);
+            self.records.clear();
+            self.entries.clear();
+        }
         // Offsets have 32 bits.
         let limit = limit.min(1 << 31);
         for row in first..batch.timestamps.len() {
@@ -102,8 +116,8 @@ impl Sorter {
     /// Hands over all that it holds.
     pub fn sort(&mut self) -> Run {
         self.encoder.forget();
-        let records = std::mem::take(&mut self.records);
-        let mut entries = std::mem::take(&mut self.entries);
+        let records = take(&mut self.records);
+        let mut entries = take(&mut self.entries);
         entries.sort_unstable_by_key(|e| {
             let place = u128::from(e.rank) << 64 | u128::from(e.order);
             (e.destination, place)
@@ -116,7 +130,9 @@ impl Sorter {
         }
         Run {
             records,
-            entries: entries.into_iter(),
+            entries,
+            next: 0,
+            spare: self.spare.clone(),
         }
     }
 }
@@ -133,21 +149,31 @@ fn order_hint(order: &[u8]) -> u64 {
 
 pub struct Run {
     records: Vec<u8>,
-    entries: std::vec::IntoIter<Entry>,
+    entries: Vec<Entry>,
+    next: usize,
+    spare: Spare,
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if let Ok(mut spare) = self.spare.lock() {
+            *spare = (take(&mut self.records), take(&mut self.entries));
+        }
+    }
 }
 
 impl Run {
     /// A destination's number, then some of its records.
     pub fn next_block(&mut self) -> Option<Vec<u8>> {
-        let destination = self.entries.as_slice().first()?.destination;
+        let destination = self.entries.get(self.next)?.destination;
         let mut block = Vec::with_capacity(BLOCK + BLOCK / 8);
         block.extend(destination.to_le_bytes());
-        while let Some(entry) = self.entries.as_slice().first()
+        while let Some(entry) = self.entries.get(self.next)
             && entry.destination == destination
             && block.len() < BLOCK
         {
             block.extend_from_slice(Record(&self.records[entry.offset as usize..]).bytes());
-            self.entries.next();
+            self.next += 1;
         }
         Some(block)
     }
