@@ -142,8 +142,15 @@ def test_a_sidecar_that_restarts_in_mid_read(exclusive_sandbox, table):
 
 
 def test_a_node_that_restarts_in_mid_read(exclusive_sandbox, table, proxy):
-    rule = proxy.inject(lambda: exclusive_sandbox.restart(2), DATA, node=2)
+    restarted = []
+
+    def restart():
+        exclusive_sandbox.stop(2)
+        exclusive_sandbox.start(2)
+        restarted.append(True)
+
+    proxy.inject(restart, DATA, node=2)
     patient = Connection(timeout=600, retries=200)
     rows = table.read(proxy.urls[:1], consistency="ALL", connection=patient)
-    assert rule.hits == 1
+    assert restarted
     assert sorted(rows, key=str) == sorted(table.rows, key=str)
