@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -53,6 +55,13 @@ class _Mailbox(AccumulatorParam[Any]):
         return value1
 
 
+@cache
+def _settle_worker() -> None:
+    """PySpark collects garbage after every task. That need not walk the imports each time."""
+    gc.collect()
+    gc.freeze()
+
+
 @dataclass(frozen=True)
 class SparkEngine:
     spark: SparkSession
@@ -72,6 +81,7 @@ class SparkEngine:
             except RingsyncError as error:
                 outcome = _Outcome(index, error=error)
             mailbox.add([outcome])
+            _settle_worker()
             return outcome
 
         def run_job() -> list[_Outcome]:
