@@ -45,7 +45,16 @@ def _seconds_or_column(value: Any) -> Any:
     return round(parse_duration(value).total_seconds()) if is_duration else value
 
 
-class TableConfig(Section):
+class _Entry(Section):
+    """An item of a list, which may be given as its name alone."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+
+class TableConfig(_Entry):
     name: Text
     """`keyspace.table` as Cassandra stores it, or a pattern with `*`, `?` and `[...]`."""
     mode: Annotated[Literal["mirror", "retain"], AnyCase] = "mirror"
@@ -59,11 +68,6 @@ class TableConfig(Section):
     into: Text | None = None
     """`schema.table` in the warehouse, if not named like the source."""
     tenant_column: Text | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_alone(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) else value
 
     @field_validator("name")
     @classmethod
@@ -127,7 +131,7 @@ class TableConfig(Section):
         return stars_only and self.matches(re.sub(r"\[.+?\]", "?", other.name))
 
 
-class WriteBackConfig(Section):
+class WriteBackConfig(_Entry):
     """A table that may be written. docs/writing.md describes the keys."""
 
     name: Text
@@ -140,11 +144,6 @@ class WriteBackConfig(Section):
     nulls: Annotated[Literal["tombstone", "skip"], AnyCase] = "tombstone"
     delete_partitions: bool = False
     dry_run: bool = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_alone(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) else value
 
     @field_validator("name")
     @classmethod
