@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 from uuid import UUID
 
-from cassandra import AuthenticationFailed, DriverException, UnresolvableContactPoints
+from cassandra import AuthenticationFailed, DriverException, Unauthorized, UnresolvableContactPoints
 from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import (
     EXEC_PROFILE_DEFAULT,
@@ -39,11 +39,14 @@ def connect(
             session = _session(host, port, login, timeout)
         except (NoHostAvailable, UnresolvableContactPoints, OSError) as error:
             cause = next(iter(getattr(error, "errors", {}).values()), error)
-            _raise_if_lasting(address, cause)
+            _raise_if_lasting(address, login, cause)
             failures.append(f"{address} ({_brief(cause)})")
             continue
         try:
             yield session
+        except Unauthorized as error:
+            reason = str(error).rpartition("message=")[2].strip('"')
+            raise SourceError(f"CQL at {address}: {reason}. Grant it to that role.") from None
         except (DriverException, NoHostAvailable, ErrorMessage) as error:
             raise SourceUnavailableError(f"CQL at {address} failed: {_brief(error)}.") from error
         finally:
@@ -96,11 +99,14 @@ def _session(host: str, port: int, login: CqlLogin, timeout: float) -> Session:
         raise
 
 
-def _raise_if_lasting(address: str, cause: BaseException) -> None:
+def _raise_if_lasting(address: str, login: CqlLogin, cause: BaseException) -> None:
     if isinstance(cause, AuthenticationFailed):
-        raise SourceError(
-            f"CQL at {address} refused the login. Set `cql.username` and `cql.password`."
-        ) from None
+        what = (
+            f"refused the login of {login.username}. Check"
+            if login.username
+            else "asks for a login. Set"
+        )
+        raise SourceError(f"CQL at {address} {what} `cql.username` and `cql.password`.") from None
     if "CERTIFICATE_VERIFY_FAILED" in str(cause):
         raise SourceError(
             f"CQL at {address}: its certificate is not trusted. Set `cql.tls.ca` to its "
