@@ -25,6 +25,10 @@ class SourceUnavailableError(SourceError, TransientError):
     """A node or a store did not answer."""
 
 
+class SnapshotGoneError(SourceUnavailableError):
+    """A snapshot expired or was cleared while it was read. Its node is well."""
+
+
 class CorruptFileError(SourceError):
     """An SSTable component is damaged or cut short."""
 

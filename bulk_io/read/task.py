@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulk_io.errors import NotEnoughReplicasError, RingsyncError, TransientError
+from bulk_io.errors import NotEnoughReplicasError, RingsyncError, SnapshotGoneError, TransientError
 from bulk_io.read.files import Fetcher, ReadCounters
 from bulk_io.read.keys import STATIC_ROW, key_slices_schema, token_of, token_value
 from bulk_io.read.merge import Query, ReplicaFailedError, RowKey, Step, merge_replicas
@@ -108,6 +108,9 @@ class ReadTask:
 
     def _shortage(self, quorum: Quorum, failures: Mapping[Node, RingsyncError]) -> RingsyncError:
         failed = {r.node: failures[r.node] for r in quorum.replicas if r.node in failures}
+        gone = [cause for cause in failed.values() if isinstance(cause, SnapshotGoneError)]
+        if gone and len(quorum.replicas) - len(failed) + len(gone) >= quorum.needed:
+            return gone[-1]  # Enough nodes are up, so a new snapshot is all that it takes.
         if failed and not quorum.absent:
             causes = list(failed.values())
             if len(quorum.replicas) == 1 or not any(isinstance(c, TransientError) for c in causes):

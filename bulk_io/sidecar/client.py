@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from pydantic import TypeAdapter, ValidationError
 
-from bulk_io.errors import UsageError
+from bulk_io.errors import SnapshotGoneError, UsageError
 from bulk_io.schema.names import TableName
 from bulk_io.sidecar import answers
 from bulk_io.sidecar.transport import Answer, SidecarError, SidecarUnavailableError, Transport
@@ -21,6 +21,10 @@ _FLUSH_SECONDS = 300
 _NOT_A_SIDECAR = "Check that this address and port are a Cassandra Sidecar's."
 
 Shape = TypeVar("Shape")
+
+
+class FileGoneError(SidecarUnavailableError, SnapshotGoneError):
+    """A file that a snapshot's listing showed is not there any more."""
 
 
 class SidecarClient(Transport):
@@ -142,7 +146,7 @@ class SidecarFile:
         if answer.status == 404:
             reason = f"{name} is no longer in snapshot {snapshot}, which expired or was cleared"
             remedy = "Run again; if a read takes that long, raise `snapshot_ttl`."
-            raise SidecarUnavailableError(self.client.address, reason, remedy, 404)
+            raise FileGoneError(self.client.address, reason, remedy, 404)
         start = answer.headers.get("content-range", "bytes 0-").partition("-")[0]
         if answer.status == 416 or len(answer.body) != length or start != f"bytes {offset}":
             reason = f"it did not give bytes {offset} to {offset + length} of {name}"

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from bulk_io.backups.catalog import Backups
 from bulk_io.backups.model import NodeBackups
-from bulk_io.errors import NotEnoughReplicasError, TransientError
+from bulk_io.errors import NotEnoughReplicasError, SnapshotGoneError, TransientError
 from bulk_io.read.options import Projection
 from bulk_io.read.planner import plan_scan
 from bulk_io.ring.model import Node, TokenRange
@@ -116,7 +116,8 @@ class Extractor:
         try:
             require_level(self._snapshot, self._config.source)
         except NotEnoughReplicasError:
-            if isinstance(lost.cause, TransientError) and len(self._run.nodes) > 1:
+            is_gone = isinstance(lost.cause, SnapshotGoneError)
+            if isinstance(lost.cause, TransientError) and not is_gone and len(self._run.nodes) > 1:
                 raise
             raise lost.cause from None
 

@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from email.utils import formatdate
+from itertools import product
 from multiprocessing import get_context
 
 import pytest
@@ -58,14 +59,16 @@ def test_a_node_that_goes_away_for_good_does_not_fail_the_read(sandbox, table, p
     assert f"clearsnapshot -t {left}" in caplog.text
 
 
-def test_a_snapshot_that_is_cleared_in_mid_read(sandbox, table, proxy):
+@pytest.mark.parametrize(("nodes", "level"), [(1, "ALL"), (3, "ONE")])
+def test_a_snapshot_that_is_cleared_in_mid_read(sandbox, table, proxy, nodes, level):
     def clear():
-        for name in table.snapshots(sandbox):
-            sandbox.node(1).storage_service.call("clearSnapshot", name, [table.keyspace])
+        for name, node in product(table.snapshots(sandbox), sandbox.nodes[:nodes]):
+            node.storage_service.call("clearSnapshot", name, [table.keyspace])
 
-    proxy.inject(clear, DATA, node=1)
-    with pytest.raises(TransientError, match=r"\.db is no longer in snapshot.*snapshot_ttl"):
-        table.read(proxy.urls[:1], consistency="ALL")
+    proxy.inject(clear, DATA, times=None)
+    with pytest.raises(TransientError, match=r"\.db is no longer in snapshot.*Run again") as raised:
+        table.read(proxy.urls[:1], consistency=level)
+    assert "Bring a node back" not in str(raised.value)
 
 
 def test_a_stalled_body_times_out_and_is_asked_again(proxy):

@@ -162,8 +162,9 @@ def test_a_snapshot_cleared_in_mid_read(table, copy_of, sandbox, proxy):
 
     copy = copy_of(table, source={"sidecar": proxy.urls[:1]})
     start = at(0, lambda: proxy.inject(clear, match="GET .*Data.db", after=12))
-    with pytest.raises(TransientError, match=r"\.db is no longer in snapshot"):
+    with pytest.raises(TransientError, match=r"\.db is no longer in snapshot") as raised:
         copy.sync(progress=start)
+    assert "Bring a node back" not in str(raised.value)
     assert copy.version() == 0
     assert not preview_table(copy.config, table).run.resumed
     assert copy.staged() == []
