@@ -13,7 +13,7 @@ from bulk_io.schema.names import TableName, is_system_keyspace, parse_table_name
 from bulk_io.schema.table import TableSchema
 from bulk_io.sources.components import MANIFEST, SCHEMA_FILE
 from bulk_io.sources.discovery import Folder, find_folders, tables_under
-from bulk_io.sources.drops import StatedDrops, drops_of, stated_drops, with_drops
+from bulk_io.sources.drops import StatedDrops, drops_of, with_drops, with_stated_drops
 from bulk_io.sources.files import Location
 from bulk_io.sources.folders import list_folders
 from bulk_io.sources.medusa import MedusaBucket
@@ -64,8 +64,7 @@ class DirectorySource:
             schema = self._with_recorded_drops(self._schema(wanted, folders), folders)
             sstables = sstables_to_merge(list_folders(folders))
             snapshot = single_copy(schema, sstables, str(self._roots()[0]), name)
-        stated = stated_drops(self.dropped_columns, snapshot.schema)
-        return replace(snapshot, schema=with_drops(snapshot.schema, stated))
+        return with_stated_drops(snapshot, self.dropped_columns)
 
     def release(self, table: str, name: str) -> None:
         """ringsync made none of these files."""

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
-from bulk_io.errors import UsageError
+from bulk_io.errors import SourceError, UsageError
+from bulk_io.read.files import Fetcher
+from bulk_io.read.statistics import read_statistics
 from bulk_io.schema.definitions import ALWAYS
 from bulk_io.schema.table import DroppedColumn, TableSchema
+from bulk_io.sources.model import TableSnapshot
 
 StatedDrops = Mapping[str, Mapping[str, datetime | int]]
 """By table or pattern, then by column: a time, or microseconds since 1970."""
@@ -35,6 +40,28 @@ def stated_drops(stated: StatedDrops, schema: TableSchema) -> dict[str, int] | N
     return times if entries else None
 
 
+def with_stated_drops(snapshot: TableSnapshot, stated: StatedDrops) -> TableSnapshot:
+    """Refuses a misspelt name, since the column that was meant would show its old values.
+
+    A pattern's other tables may be the ones that had the column, so there only a near miss counts.
+    """
+    schema = snapshot.schema
+    times = stated_drops(stated, schema) or {}
+    droppable = [column.name for column in schema.columns if column not in schema.primary_key]
+    unknown = times.keys() - droppable - drops_of(schema).keys()
+    own = {table: drops for table, drops in stated.items() if not _is_pattern(table)}
+    for name in sorted(_not_stored(unknown, snapshot)):
+        near = get_close_matches(name.lower(), [each for each in droppable if each not in times], 1)
+        if near or name in (stated_drops(own, schema) or {}):
+            raise UsageError(
+                f"{schema.qualified_name}: a drop is stated for {name!r}, but neither the table "
+                "nor its SSTables have such a column outside the primary key. "
+                + (f"Did you mean {near[0]}? " if near else "")
+                + "Correct or remove it in `dropped_columns` or `--dropped`."
+            )
+    return replace(snapshot, schema=with_drops(schema, times))
+
+
 def drops_of(schema: TableSchema) -> dict[str, int]:
     return {column.name: column.dropped_at for column in schema.dropped}
 
@@ -47,6 +74,21 @@ def with_drops(schema: TableSchema, *others: Mapping[str, int] | None) -> TableS
             known = times.get(name, ALWAYS)
             times[name] = dropped_at if known == ALWAYS else max(known, dropped_at)
     return replace(schema, dropped=tuple(DroppedColumn(*each) for each in sorted(times.items())))
+
+
+def _is_pattern(table: str) -> bool:
+    """A bare `*` is how the command line and Spark say "the table that is read"."""
+    return table != "*" and any(character in table for character in "*?[")
+
+
+def _not_stored(names: set[str], snapshot: TableSnapshot) -> set[str]:
+    for sstable in (each for replica in snapshot.replicas.values() for each in replica.sstables):
+        if not names:
+            break
+        with suppress(SourceError):  # The read reports that file, or does without it.
+            header = read_statistics(sstable, Fetcher()).header
+            names = names - header.static.keys() - header.regular.keys()
+    return names
 
 
 def _microseconds(when: datetime | int) -> int:

@@ -36,7 +36,7 @@ from bulk_io.sidecar.cluster import (
 from bulk_io.sidecar.settings import CQL_PORT, CqlLogin
 from bulk_io.sidecar.transport import AccessDeniedError, SidecarError, SidecarUnavailableError
 from bulk_io.sources import SHORTEST_SNAPSHOT_TTL, SNAPSHOT_PREFIX, new_snapshot_name
-from bulk_io.sources.drops import StatedDrops, stated_drops, with_drops
+from bulk_io.sources.drops import StatedDrops, stated_drops, with_drops, with_stated_drops
 from bulk_io.sources.model import Replica, TableSnapshot
 from bulk_io.sources.node_snapshots import Listing, drops_in_snapshot, find_snapshot, take_snapshot
 
@@ -171,7 +171,7 @@ class SidecarSource:
         if len(table_ids) > 1:
             raise _changed(table, "its id")
         nodes = {node.id: node for node in ring_nodes(topology.ring)}
-        return TableSnapshot(
+        snapshot = TableSnapshot(
             schema=self._with_history(schema, table_ids.pop(), list(listings.values())),
             ring=topology.ring,
             replicas={
@@ -183,6 +183,7 @@ class SidecarSource:
             name=name,
             unavailable={member.node.id: error.reason for member, error in errors.items()},
         )
+        return with_stated_drops(snapshot, self.dropped_columns)
 
     def _with_history(
         self, schema: TableSchema, table_id: UUID | None, listings: list[Listing]
@@ -198,7 +199,7 @@ class SidecarSource:
                 # A given file that has the table's id has its drops too, up to when it was saved.
                 if self.cql or schema.id is None or schema.id != table_id:
                     raise
-        return replace(with_drops(schema, stated, recorded), id=table_id or schema.id)
+        return replace(with_drops(schema, recorded), id=table_id or schema.id)
 
     def _drops_over_cql(self, table: TableName, table_id: UUID | None) -> dict[str, int]:
         from bulk_io.sidecar.cql import table_history

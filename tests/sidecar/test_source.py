@@ -228,6 +228,16 @@ def test_without_drop_times_a_read_is_refused(sandbox, table, closed_port):
     assert table.snapshots(sandbox) == set()
 
 
+@pytest.mark.parametrize(
+    ("entry", "name", "message"),
+    [("*", "vv", "Did you mean v"), ("*", "p", "primary key"), ("*.t*", "vv", "Did you mean v")],
+)
+def test_a_drop_stated_for_no_column_is_refused(sandbox, table, entry, name, message):
+    with pytest.raises(UsageError, match=f"a drop is stated for '{name}'.*{message}"):
+        table.read(sandbox.sidecar_urls, dropped_columns={entry: {name: 1748779200000000}})
+    assert table.snapshots(sandbox) == set()
+
+
 @pytest.mark.parametrize("way", ["stated", "described", "served"])
 def test_drop_times_without_cql(sandbox, cql, table, tmp_path, monkeypatch, way):
     def refuse(*_):

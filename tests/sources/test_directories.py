@@ -2,6 +2,7 @@ import pickle
 import shutil
 import uuid
 import zlib
+from pathlib import Path
 
 import pytest
 from pyarrow import fs
@@ -280,3 +281,21 @@ def test_links_into_a_mount_that_is_gone(written):
         file.symlink_to(written.root / "gone" / file.name)
     with pytest.raises(SourceError, match=data_files(folder)[0].name.removesuffix("Data.db")):
         written.read(folder, schema=written.typed_schema)
+
+
+def test_a_stated_drop_must_name_a_column_of_the_table_or_its_files(tmp_path):
+    example = Path(__file__).parents[2] / "examples/sstables"
+    (folder,) = shutil.copytree(example, tmp_path / "copy").glob("shop/orders-*")
+    lines = (folder / "schema.cql").read_text().splitlines(keepends=True)
+    (folder / "schema.cql").write_text("".join(line for line in lines if "status" not in line))
+
+    def read(entry, *names):
+        drops = {entry: dict.fromkeys(names, 2**62)}
+        return bulk_io.read(folder, "shop.orders", dropped_columns=drops).read_all()
+
+    assert "status" not in read("shop.orders", "status").column_names  # Only the files have it.
+    assert read("shop.*", "status", "of_other_tables").num_rows == 3
+    with pytest.raises(UsageError, match="a drop is stated for 'of_other_tables'"):
+        read("shop.orders", "status", "of_other_tables")
+    with pytest.raises(UsageError, match="Did you mean total"):
+        read("shop.*", "status", "totl")
