@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pipelines.config import Config
-from pipelines.doctor import dagster_instance, nodes, surroundings, tables
+from pipelines.doctor import dagster_instance, nodes, surroundings, tables, writes
 from pipelines.doctor.findings import Finding, guarded
 
 
@@ -17,6 +17,7 @@ def examine(config: Config) -> Iterator[Finding]:
     yield from guarded("staging", "", surroundings.staging(config))
     if reached or not config.source.sidecar:
         yield from guarded("tables", "", tables.check(config, source))
+        yield from writes.check(config)
     else:
         yield Finding("skipped", "tables", "", "No Sidecar answered.")
     yield from guarded("warehouse", "", surroundings.warehouse(config))

@@ -1,0 +1,50 @@
+"""The tables under `write_back`: all that a write checks before its first row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from bulk_io.errors import RingsyncError
+from bulk_io.sidecar.cluster import SidecarCluster
+from bulk_io.write.options import WriteOptions
+from bulk_io.write.plan import plan_write
+from pipelines.config import Config, WriteBackConfig
+from pipelines.doctor.findings import Finding, guarded
+from pipelines.warehouse.factory import open_warehouse
+
+
+def check(config: Config) -> Iterator[Finding]:
+    for entry in config.write_back:
+        yield from guarded("write_back", entry.name, _entry(config, entry))
+
+
+def _entry(config: Config, entry: WriteBackConfig) -> Iterator[Finding]:
+    cluster = SidecarCluster(config.source.locations, config.source.options()["connection"])
+    name, catalog = cluster.find_table(entry.name)
+    columns = None
+    if entry.query:
+        try:
+            columns = _columns_of(config, entry.query)
+        except RingsyncError as error:
+            advice = "If it reads tables that are not loaded yet, sync first. Else correct it."
+            message = f"Its query failed. {error}\n{advice}"
+            yield Finding("warning", "write_back", entry.name, message)
+    fits = "" if columns is None else ", and its query's columns fit"
+    options = entry.options()
+    if columns is None:  # The key stands in for the input.
+        table = catalog.table(name)
+        key = table.partition_key if entry.delete_partitions else table.primary_key
+        columns = pa.schema([(column.name, pa.null()) for column in key])
+        options |= {time: None for time in ("timestamp", "ttl") if isinstance(options[time], str)}
+    chosen = WriteOptions(datacenter=config.source.datacenter, **options)
+    level = plan_write(cluster, entry.name, columns, chosen).target.placement.level
+    yield Finding("ok", "write_back", entry.name, f"enough replicas are up for {level}{fits}")
+
+
+def _columns_of(config: Config, query: str) -> pa.Schema:
+    # The line break ends a trailing comment.
+    no_rows = f"SELECT * FROM ({query.strip().rstrip(';')}\n) LIMIT 0"
+    first, *_ = open_warehouse(config.warehouse).query(no_rows)
+    return first.schema
