@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from bulk_io.errors import UsageError
-from pipelines.warehouse.layout import Layout
+from pipelines.warehouse.dialect import quote
+from pipelines.warehouse.layout import OWN_COLUMNS, Layout
+from pipelines.warehouse.ledger import LedgerTable
 from pipelines.warehouse.model import Ledger
 from pipelines.warehouse.names import Relation, Relations
 from pipelines.warehouse.predicates import own_rows
+from pipelines.warehouse.retained import SUPERSEDED
 from pipelines.warehouse.session import Session
 
 
@@ -30,6 +33,7 @@ def check_ownership(session: Session, layout: Layout, ledger: Ledger) -> None:
             )
         if columns and relation == relations.public:
             _check_settings(session, layout, ledger.layout, columns)
+            _check_added_columns(session, layout, ledger.layout, columns)
     if _sealing(ledger.layout) != _sealing(layout.record()):
         _check_past_keys(session, layout)
 
@@ -59,6 +63,35 @@ def _check_settings(
             raise UsageError(
                 f"{source}: {relations.public} retains {count:,} deleted rows, which `mode: mirror`"
                 " would remove for good. Set `mode: retain`, or drop it to load it afresh."
+            )
+
+
+def _check_added_columns(
+    session: Session, layout: Layout, before: Mapping[str, Any] | None, columns: Mapping[str, str]
+) -> None:
+    """The columns that ringsync no longer loads are null in live rows. A user's own are not."""
+    name, source = layout.target.name, layout.target.source
+    relations, records = Relations.of(name), [before] if before else []
+    ours = [c.name for c in layout.table_columns] + [c.name for c in source.columns]
+    ours += [*OWN_COLUMNS, *(column.name for column in source.dropped)]
+
+    def unknown() -> list[str]:
+        loaded = (was[0] for record in records for was in record["columns"].values())
+        known = {column.lower() for column in (*ours, *loaded)}
+        return [c for c in columns if c.lower() not in known and not SUPERSEDED.fullmatch(c)]
+
+    if name.tenant_column and unknown():
+        if session.describe(relations.ledger):
+            records += LedgerTable(session, name).other_layouts().values()
+        if not records:  # With the ledger gone, any of them may be another tenant's.
+            return
+    live = "_deleted_at IS NULL" if layout.dialect.stored_name("_deleted_at") in columns else "TRUE"
+    for column in unknown():
+        if session.has_rows(relations.public, f"t.{quote(column)} IS NOT NULL AND {live}"):
+            raise UsageError(
+                f"{name.source}: the column {column} of {relations.public} does not come from it, "
+                "and a sync would erase its values. Nothing was changed. Move them to a table of "
+                "your own, and drop the column."
             )
 
 

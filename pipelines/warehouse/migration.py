@@ -20,11 +20,10 @@ from pipelines.warehouse.layout import KEY_COLUMNS, Layout, StoredColumn, own_co
 from pipelines.warehouse.ledger import LedgerTable
 from pipelines.warehouse.model import Ledger
 from pipelines.warehouse.names import Relation, Relations
-from pipelines.warehouse.privacy import retained_values
+from pipelines.warehouse.privacy import Mending
+from pipelines.warehouse.retained import SUPERSEDED, has_retained_values, superseded
 from pipelines.warehouse.session import Session
 from pipelines.warehouse.staging import Staged, event_columns
-
-_SUPERSEDED = re.compile(r"(.+)__until_\d+", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -37,9 +36,11 @@ class Shape:
 
 
 class Migration:
-    def __init__(self, session: Session, layout: Layout, ledger: Ledger, staged: Staged) -> None:
+    def __init__(
+        self, session: Session, layout: Layout, ledger: Ledger, staged: Staged, mending: Mending
+    ) -> None:
         self._session, self._layout, self._ledger, self._staged = session, layout, ledger, staged
-        self._name = layout.target.name
+        self._name, self._mending = layout.target.name, mending
         self._relations = Relations.of(self._name)
         self._ledgers = LedgerTable(session, self._name)
         self._stored_name = layout.dialect.stored_name
@@ -53,10 +54,10 @@ class Migration:
         if before is None or before["apply"] != layout.target.apply or reloads:
             self._switch_apply()
         main = relations.base if self._defers else relations.public
-        tables = {main: layout.table_columns}
+        tables = {main: layout.table_columns + self._mending.new_columns}
         if self._defers:
             removed = own_columns([("_removed", pa.bool_())], layout.dialect)
-            tables[relations.pending] = layout.table_columns + removed
+            tables[relations.pending] = tables[main] + removed
         present = session.describe(main)
         alterations = self._alterations(main, present) if reloads and present else []
         if present is None:
@@ -199,8 +200,11 @@ class Migration:
         assert self._staged.rows is not None
         staged_types = self._session.describe(self._staged.rows) or {}
         renames, elsewhere = self._renames(present), self._loaded_elsewhere()
+        spared = [*self._mending.waiting.values(), *(c.name for c in self._mending.new_columns)]
         alterations = []
         for old, label in present.items():
+            if old in map(self._stored_name, spared):
+                continue
             name = renames.get(old, old)
             wanted = self._wanted.get(name)
             if wanted and staged_types.get(name, label) == label:
@@ -217,19 +221,23 @@ class Migration:
     def _retype(self, name: str, wanted: StoredColumn, shared: bool) -> str:
         source, public = self._name.source, self._relations.public
         gained_fields = self._only_gained_fields(wanted)
-        hides_own = self._is_private(name) and name in self._loaded_here()
+        # The other tenants load their values again, but not those of their retained rows.
+        mirrors = self._layout.target.mode == "mirror"
+        hides_own = mirrors and self._is_private(name) and name in self._loaded_here()
         if shared and not (gained_fields or hides_own):
             raise SchemaError(
                 f"{source}: its column {wanted.origin} needs the type {wanted.type.sql}, and "
                 f"{public} holds another for other tenants. Make the sources agree. If they all "
                 f"changed, drop {public} and {self._relations.ledger} to load them afresh."
             )
-        if self._is_private(name) or not (shared or self._holds_retained_values(name)):
+        hides = self._is_private(name) and wanted not in self._mending.waiting
+        if hides or not (shared or self._holds_retained_values(name)):
             return f"DROP COLUMN {quote(name)}"
         if gained_fields:
             return f"ALTER COLUMN {quote(name)} TYPE {wanted.type.sql}"
-        superseded = self._stored_name(f"{wanted.name}__until_{self._ledger.version}")
-        return f"RENAME COLUMN {quote(name)} TO {quote(superseded)}"
+        hashed = wanted in self._mending.unhashed
+        aside = superseded(wanted, "hashed" if hashed else "until", self._ledger.version)
+        return f"RENAME COLUMN {quote(name)} TO {self._layout.dialect.identifier(aside)}"
 
     def _only_gained_fields(self, wanted: StoredColumn) -> bool:
         """Whether the new struct type is the old one with fields put in at the ends of structs."""
@@ -259,15 +267,16 @@ class Migration:
     def _is_private(self, name: str, *, shared: bool = False) -> bool:
         """Whether the settings forbid keeping the values of this stored column."""
         rules = self._layout.target.columns
-        superseded = _SUPERSEDED.fullmatch(name)
-        name = (superseded[1] if superseded else name).lower()
+        aside = SUPERSEDED.fullmatch(name)
+        name = (aside[1] if aside else name).lower()
+        hashed = () if aside and aside[2].lower() == "hashed" else rules.hash
         loaded = (self._ledger.layout or {}).get("columns", {})
         renamed = {**{origin: was[0] for origin, was in loaded.items()}, **rules.rename}
         origins = {name} | {
             origin.lower() for origin, new in renamed.items() if new.lower() == name
         }
         origins |= {origin.lower() for origin, was in loaded.items() if was[0].lower() == name}
-        if origins & {private.lower() for private in rules.exclude + rules.hash}:
+        if origins & {private.lower() for private in rules.exclude + hashed}:
             return True
         included = {column.lower() for column in rules.include or ()}
         return bool(included) and not shared and not origins & included
@@ -277,8 +286,7 @@ class Migration:
             return False
         if name not in (self._session.describe(self._relations.public) or {}):
             return True
-        rows = retained_values(self._session, self._layout, self._staged, quote(name))
-        return self._session.count(rows.sql, rows.parameters) > 0
+        return has_retained_values(self._session, self._layout, self._staged, quote(name))
 
     def _loaded_here(self) -> set[str]:
         return self._names_in([self._ledger.layout] if self._ledger.layout else [])

@@ -1,114 +1,184 @@
-"""Mends what a reload cannot when a column becomes private: retained rows and past events."""
+"""Mends what a reload cannot when the rules for a column change: retained rows and past events.
+
+A column never mixes hashes with clear values, since nothing could tell them apart later.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import pyarrow as pa
 
+from bulk_io.errors import UsageError
 from bulk_io.schema.arrow import arrow_type
 from pipelines.warehouse.layout import Layout, StoredColumn
+from pipelines.warehouse.model import Ledger
 from pipelines.warehouse.names import Relation, Relations
 from pipelines.warehouse.predicates import Condition, keys_of, own_rows, same_key
+from pipelines.warehouse.retained import has_retained_values, retained_values, superseded
 from pipelines.warehouse.session import Session
 from pipelines.warehouse.staging import Staged
 from pipelines.warehouse.values import keyed_hashes
 
-
-@dataclass(frozen=True)
-class Rehash:
-    """The hashes of one column's values in the rows that only the warehouse still has."""
-
-    column: StoredColumn
-    hashes: Relation | None
-    """None if the stored values would not give the hashes that the source's do."""
+_HASH_LENGTH = 64
 
 
-def newly_hashed(layout: Layout, before: Mapping[str, Any] | None) -> list[str]:
-    return [n for n in layout.target.columns.hash if before is None or n not in before["hashed"]]
+class Mending:
+    """Made before the table is altered, and carried out after the rows are written."""
 
+    def __init__(self, session: Session, layout: Layout, ledger: Ledger, staged: Staged) -> None:
+        self._session, self._layout, self._ledger, self._staged = session, layout, ledger, staged
+        target, before = layout.target, ledger.layout
+        self._relations, self._quoted = Relations.of(target.name), layout.dialect.identifier
+        self._own = own_rows("t", target.name, layout.dialect)
+        hashed, were_hashed = set(target.columns.hash), set(before["hashed"] if before else ())
+        self._present = (
+            session.describe(self._relations.public) or {} if hashed != were_hashed else {}
+        )
+        if before is None:
+            were_hashed = {name for name in hashed if self._holds_hashes(name)}
+        self._newly_hashed = sorted(hashed - were_hashed)
+        columns = layout.columns if target.mode == "retain" else ()
+        self._hashes = {c: self._rehash(c) for c in columns if c.origin in self._newly_hashed}
+        self.unhashed = [c for c in columns if c.origin in were_hashed - hashed]
+        """The columns whose retained values are hashes, and whose new ones are clear."""
+        self._moves = {c: self._for_hashes(c) for c in self.unhashed if self._keeps_hashes(c)}
 
-def retained_values(session: Session, layout: Layout, staged: Staged, column: str) -> Condition:
-    """After FROM: the rows with a value in this column that will outlast a reload as retained."""
-    table = session.name(Relations.of(layout.target.name).public)
-    reloaded = f"SELECT 1 FROM {staged.kept} AS s WHERE {same_key('t', 's')}"
-    rows = f"{table} AS t WHERE t.{column} IS NOT NULL AND NOT EXISTS ({reloaded})"
-    return Condition(rows) & own_rows("t", layout.target.name, layout.dialect)
+    @property
+    def new_columns(self) -> tuple[StoredColumn, ...]:
+        return tuple(self._moves.values())
 
+    @property
+    def waiting(self) -> Mapping[StoredColumn, str]:
+        """Where DDL commits by itself, the name that keeps a retyped column until it is hashed."""
+        if self._layout.dialect.transactional_ddl:
+            return {}
+        return {c: self._earlier_type(c) for c, hashes in self._hashes.items() if hashes}
 
-def stage_rehashes(
-    session: Session, layout: Layout, before: Mapping[str, Any] | None, staged: Staged
-) -> list[Rehash]:
-    """Before the table is altered. The key never goes to the warehouse, so values come here."""
-    target, dialect = layout.target, layout.dialect
-    if target.mode != "retain" or not (hashed := newly_hashed(layout, before)):
-        return []
-    present = session.describe(Relations.of(target.name).public) or {}
-    source_types = {column.name: arrow_type(column.type) for column in target.source.columns}
+    def mend_rows(self, table_columns: list[str]) -> None:
+        """After a reload, which leaves nothing pending. A value that has no hash becomes null."""
+        session, relations, own = self._session, self._relations, self._own
+        defers = self._layout.target.apply == "deferred"
+        update = f"UPDATE {session.name(relations.base if defers else relations.public)} AS t SET"
+        retained = f"WHERE _deleted_at IS NOT NULL AND {own.sql}"
+        for column, hashes in self._hashes.items():
+            name = self._quoted(column.name)
+            session.execute(f"{update} {name} = NULL {retained}", own.parameters)
+            if hashes:
+                session.execute(
+                    f"{update} {name} = h.{name} FROM {session.name(hashes)} AS h "
+                    f"WHERE {same_key('t', 'h')} AND {own.sql}",
+                    own.parameters,
+                )
+        for name in self.waiting.values():
+            if self._layout.dialect.stored_name(name) in table_columns:
+                session.execute(f"{update} {self._quoted(name)} = NULL {retained}", own.parameters)
+        for column, aside in self._moves.items():
+            name = self._quoted(column.name)
+            session.execute(
+                f"{update} {self._quoted(aside.name)} = t.{name}, {name} = NULL "
+                f"{retained} AND t.{name} IS NOT NULL",
+                own.parameters,
+            )
 
-    def hashes(old: str, kind: pa.DataType) -> Iterator[pa.RecordBatch]:
-        rows = retained_values(session, layout, staged, old)
-        for batch in session.stream(
-            f"SELECT {keys_of('t')}, t.{old} FROM {rows.sql}", rows.parameters
-        ):
-            if batch.num_rows:
-                digests = keyed_hashes(batch[3].cast(kind), target.columns.hash_key)
-                yield batch.set_column(3, "hash", digests)
+    def mend_changelog(self) -> None:
+        """Removes the events of withheld columns, and the values of those of newly hashed ones."""
+        session, rules = self._session, self._layout.target.columns
+        table = session.name(self._relations.changelog)
+        removals = [self._events_of(list(rules.exclude))] if rules.exclude else []
+        if rules.include:
+            removals.append(self._events_of(list(rules.include), "NOT IN"))
+        for where in removals:
+            session.execute(f"DELETE FROM {table} AS t WHERE {where.sql}", where.parameters)
+        if self._newly_hashed:
+            where = self._events_of(self._newly_hashed)
+            # The id goes too: it is a digest of the value, which could be found by guessing.
+            session.execute(
+                f"UPDATE {table} AS t SET {self._quoted('value')} = NULL, element = NULL, "
+                f"_group = NULL, event_id = {session.dialect.random_text} WHERE {where.sql}",
+                where.parameters,
+            )
 
-    def rehash(column: StoredColumn) -> Relation | None:
-        if before is None or before["transform"] or column.origin not in before["columns"]:
+    def _rehash(self, column: StoredColumn) -> Relation | None:
+        """None if the stored values would not give the hashes that the source's do.
+
+        The key never goes to the warehouse, so the values come here.
+        """
+        session, target, before = self._session, self._layout.target, self._ledger.layout
+        if before is None or before["transform"] or not (stored := self._stored_as(column)):
             return None
-        old_name, _, form = before["columns"][column.origin]
-        kind = source_types[column.origin]
-        as_given = form == "native" and before["source"][column.origin] == str(kind)
-        if not as_given or dialect.stored_name(old_name) not in present:
+        kind = next(arrow_type(c.type) for c in target.source.columns if c.name == column.origin)
+        form = before["columns"][column.origin][2]
+        if form != "native" or before["source"][column.origin] != str(kind):
             return None
-        columns = (*layout.sync_columns[:3], column)
-        return session.load_batches(columns, hashes(dialect.identifier(old_name), kind))
+        rows = retained_values(session, self._layout, self._staged, stored)
 
-    return [Rehash(column, rehash(column)) for column in layout.columns if column.origin in hashed]
+        def hashes() -> Iterator[pa.RecordBatch]:
+            select = f"SELECT {keys_of('t')}, t.{stored} FROM {rows.sql}"
+            for batch in session.stream(select, rows.parameters):
+                if batch.num_rows:
+                    digests = keyed_hashes(batch[3].cast(kind), target.columns.hash_key)
+                    yield batch.set_column(3, "hash", digests)
 
+        return session.load_batches((*self._layout.sync_columns[:3], column), hashes())
 
-def apply_rehash(session: Session, layout: Layout, rehash: Rehash) -> None:
-    """After a reload, which leaves nothing pending. A value that has no hash becomes null."""
-    name = layout.target.name
-    relations, own = Relations.of(name), own_rows("t", name, layout.dialect)
-    table = session.name(relations.base if layout.target.apply == "deferred" else relations.public)
-    column = layout.dialect.identifier(rehash.column.name)
-    session.execute(
-        f"UPDATE {table} AS t SET {column} = NULL WHERE _deleted_at IS NOT NULL AND {own.sql}",
-        own.parameters,
-    )
-    if rehash.hashes:
-        session.execute(
-            f"UPDATE {table} AS t SET {column} = h.{column} "
-            f"FROM {session.name(rehash.hashes)} AS h WHERE {same_key('t', 'h')} AND {own.sql}",
-            own.parameters,
+    def _keeps_hashes(self, column: StoredColumn) -> bool:
+        """Whether they would stay in it. A column that changes its type takes them along."""
+        was = (self._ledger.layout or {}).get("columns", {}).get(column.origin)
+        if not was or was[1] != column.type.sql:
+            return False
+        stored = self._stored_as(column)
+        # A view lacks the columns that a killed run was about to alter.
+        return not stored or has_retained_values(self._session, self._layout, self._staged, stored)
+
+    def _holds_hashes(self, origin: str) -> bool:
+        """With no ledger to say so, a stored value that equals its staged hash proves it."""
+        session, layout, staged = self._session, self._layout, self._staged
+        names = [
+            self._quoted(c.name) for c in layout.columns if c.origin == origin and self._has(c)
+        ]
+        for name in names:
+            stored, arriving = (f"CAST({side}.{name} AS VARCHAR)" for side in "ts")
+            equal = f"{stored} = {arriving} AND LENGTH({arriving}) = {_HASH_LENGTH}"
+            if session.count(
+                f"{session.name(self._relations.public)} AS t JOIN {staged.kept} AS s "
+                f"ON {same_key('t', 's')} WHERE {equal} AND {self._own.sql}",
+                self._own.parameters,
+            ):
+                return True
+        if any(has_retained_values(session, layout, staged, name) for name in names):
+            raise self._untold(origin, self._relations.public, "drop that column")
+        changelog, events = self._relations.changelog, self._events_of([origin])
+        events &= Condition(f"t.{self._quoted('value')} IS NOT NULL")
+        is_ours = layout.dialect.stored_name("_group") in (session.describe(changelog) or {})
+        if is_ours and session.has_rows(changelog, events.sql, events.parameters):
+            raise self._untold(origin, changelog, "delete that column's events")
+        return False
+
+    def _untold(self, origin: str, table: Relation, remedy: str) -> UsageError:
+        return UsageError(
+            f"{self._layout.target.name.source}: its ledger is gone, and no live row shows whether "
+            f"the values of {origin} that only {table} still has are hashed. Nothing was changed. "
+            f"Restore {self._relations.ledger}, or give the values up: {remedy}."
         )
 
+    def _stored_as(self, column: StoredColumn) -> str | None:
+        """Where the last load's values are now, since a killed run may have renamed the column."""
+        was = (self._ledger.layout or {}).get("columns", {}).get(column.origin)
+        names = [self._earlier_type(column), was[0], column.name] if was else []
+        stored_name = self._layout.dialect.stored_name
+        return next((self._quoted(n) for n in names if stored_name(n) in self._present), None)
 
-def mend_changelog(session: Session, layout: Layout, before: Mapping[str, Any] | None) -> None:
-    """Removes the events of withheld columns, and the values from those of newly hashed ones."""
-    target, dialect = layout.target, layout.dialect
-    rules, own = target.columns, own_rows("t", target.name, dialect)
-    table = session.name(Relations.of(target.name).changelog)
-    column, value = dialect.identifier("column"), dialect.identifier("value")
+    def _has(self, column: StoredColumn) -> bool:
+        return self._layout.dialect.stored_name(column.name) in self._present
 
-    def about(names: list[str], operator: str = "IN") -> Condition:
-        return Condition(f"t.{column} {operator} ({', '.join('?' * len(names))})", names) & own
+    def _earlier_type(self, column: StoredColumn) -> str:
+        return superseded(column, "until", self._ledger.version)
 
-    removals = [about(list(rules.exclude))] if rules.exclude else []
-    if rules.include:
-        removals.append(about(list(rules.include), "NOT IN"))
-    for where in removals:
-        session.execute(f"DELETE FROM {table} AS t WHERE {where.sql}", where.parameters)
-    if hashed := newly_hashed(layout, before):
-        where = about(hashed)
-        # The id goes too: it is a digest of the value, which could be found by guessing.
-        session.execute(
-            f"UPDATE {table} AS t SET {value} = NULL, element = NULL, _group = NULL, "
-            f"event_id = {dialect.random_text} WHERE {where.sql}",
-            where.parameters,
-        )
+    def _for_hashes(self, column: StoredColumn) -> StoredColumn:
+        return replace(column, name=superseded(column, "hashed", self._ledger.version))
+
+    def _events_of(self, names: list[str], operator: str = "IN") -> Condition:
+        listed = ", ".join("?" * len(names))
+        return Condition(f"t.{self._quoted('column')} {operator} ({listed})", names) & self._own

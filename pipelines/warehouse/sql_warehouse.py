@@ -14,7 +14,6 @@ import pyarrow as pa
 from bulk_io.read.keys import key_slices_schema
 from bulk_io.ring.model import TokenRange
 from bulk_io.ring.ranges import merge_adjacent
-from pipelines.warehouse import privacy
 from pipelines.warehouse.changelog import add_events
 from pipelines.warehouse.changes import Writer
 from pipelines.warehouse.dialect import Dialect
@@ -36,6 +35,7 @@ from pipelines.warehouse.model import (
 from pipelines.warehouse.names import Relations
 from pipelines.warehouse.predicates import KEYS, Condition, in_ranges, live_rows, own_rows
 from pipelines.warehouse.preparation import BatchPreparation
+from pipelines.warehouse.privacy import Mending
 from pipelines.warehouse.reach import within
 from pipelines.warehouse.sealing import KeySeal
 from pipelines.warehouse.session import Session
@@ -202,7 +202,7 @@ def _write(session: Session, layout: Layout, changes: ChangeSet) -> Applied:
         )
     staged = stage(session, layout, changes, reloads=reloads)
     state = session.long_text(json.dumps(changes.state, separators=(",", ":")))
-    rehashes = privacy.stage_rehashes(session, layout, known.layout, staged)
+    mending = Mending(session, layout, known, staged)
 
     if session.dialect.transactional_ddl:
         session.execute("BEGIN")
@@ -212,19 +212,18 @@ def _write(session: Session, layout: Layout, changes: ChangeSet) -> Applied:
     ledgers.create_history()
     if ledgers.version() != changes.version:
         raise ledgers.fence_lost(changes)
-    shape = Migration(session, layout, known, staged).run()
+    shape = Migration(session, layout, known, staged, mending).run()
     if not session.dialect.transactional_ddl:
         session.execute("BEGIN")
 
     ledgers.advance(changes, state, layout.record(), reloads=reloads)
     writer = Writer(session, layout, changes, staged, shape.columns)
     applied = writer.write_rows()
-    for rehash in rehashes:
-        privacy.apply_rehash(session, layout, rehash)
+    mending.mend_rows(shape.columns)
     if shape.has_quarantine:
         applied = replace(applied, quarantined=writer.write_quarantine())
     if shape.has_changelog and reloads:
-        privacy.mend_changelog(session, layout, known.layout)
+        mending.mend_changelog()
     if staged.events:
         applied = replace(applied, events=add_events(session, layout, staged.events))
     ledgers.add_history(changes, applied)

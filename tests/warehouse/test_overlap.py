@@ -126,6 +126,21 @@ def test_a_failure_in_the_transaction_changes_nothing(fakesnow_loader, wire):
     assert (orders.select(), orders.ledger().version) == ([(1, 0, "a")], 1)
 
 
+def test_a_reload_that_dies_while_it_hashes_a_column_loses_no_retained_value(fakesnow_loader, wire):
+    orders = fakesnow_loader(table("v int"), mode="retain")
+    orders.load([(1, 0, 5), (2, 0, 1_987_654_321)])
+    orders.rules(hash=("v",))
+    wire.before = fail("BEGIN")
+    with pytest.raises(WarehouseError):
+        orders.load([(1, 0, 5)])
+    wire.before = None
+
+    orders.load([(1, 0, 5)])
+
+    assert orders.select("p, length(v)") == [(1, 64), (2, 64)]
+    assert "1987654321" not in orders.everything_stored()
+
+
 def test_the_ledger_tells_what_became_of_an_unanswered_commit(fakesnow_loader, wire):
     orders = fakesnow_loader()
     wire.after = fail("COMMIT")

@@ -180,3 +180,59 @@ def test_leaving_out_a_dropped_column_removes_what_is_left_of_it(duckdb_loader, 
     people.load([person(1)])
     assert "secret-card" not in people.everything_stored()
     assert people.reload_reason() is None
+
+
+@pytest.mark.parametrize(("column", "value"), [("email", "secret@mail"), ("n", P)])
+def test_hashing_that_ends_and_starts_again_hashes_each_retained_value_once(
+    duckdb_loader, apply, column, value
+):
+    people = duckdb_loader(table("email text, n int"), mode="retain", apply=apply)
+    rows = [{"p": p, "c": 0, column: value} for p in (1, 2, 3)]
+    both = f"p, {column}, {column}__hashed_1"
+    people.rules(hash=(column,))
+    people.load(rows)
+    people.rules()
+    people.load(rows[:2])
+    assert people.select(both) == [(1, value, None), (2, value, None), (3, None, digest(value))]
+
+    people.rules(hash=(column,))
+    people.load(rows[:1])
+    hashed = digest(value)
+    assert people.select(both) == [(1, hashed, None), (2, hashed, None), (3, None, hashed)]
+
+    people.rules(exclude=(column,))
+    people.load(rows[:1])
+    assert hashed not in people.everything_stored()
+
+
+def test_hashes_outlast_their_ledger(plain_loader):
+    people = plain_loader(PEOPLE, mode="retain", changelog=True)
+    people.rules(hash=("email",))
+    logged = event("one", "email", f'"{digest("secret-2@mail")}"')
+    people.load([person(1), person(2)], events=[logged])
+    people.execute("DROP TABLE {ledger}")
+
+    people.load([person(1)])
+
+    assert people.select("p, email") == [(p, digest(f"secret-{p}@mail")) for p in (1, 2)]
+    assert people.select("event_id, value", table="changelog") == [("one", logged["value"])]
+
+
+@pytest.mark.parametrize("settings", [{"mode": "retain"}, {"changelog": True}])
+def test_values_that_may_be_clear_or_hashed_are_refused(duckdb_loader, settings):
+    people = duckdb_loader(PEOPLE, **settings)
+    events = [event("one", "email")] if people.target.changelog else []
+    people.load([person(1), person(2)], events=events)
+    people.execute("DROP TABLE {ledger}")
+    people.rules(hash=("email",))
+    before = people.everything_stored()
+
+    with pytest.raises(UsageError, match=r"ledger is gone.*whether the values of email"):
+        people.load([person(1)])
+    assert people.everything_stored() == before
+
+    people.execute(
+        "DELETE FROM {changelog}" if events else "ALTER TABLE {table} DROP COLUMN email",
+    )
+    people.load([person(1)])
+    assert people.select("email", "p = 1") == [(digest("secret-1@mail"),)]

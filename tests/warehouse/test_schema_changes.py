@@ -2,7 +2,7 @@
 
 import pytest
 
-from bulk_io.errors import SchemaError
+from bulk_io.errors import SchemaError, UsageError
 from pipelines.warehouse.errors import WarehouseError
 from pipelines.warehouse.model import Applied, TargetName
 from tests.support.loading import BALLAST, FEW, table
@@ -83,6 +83,18 @@ def test_what_a_user_drops_is_loaded_again(duckdb_loader, apply, damage):
     assert orders.reload_reason() is None
 
 
+@pytest.mark.parametrize("rules", [{}, {"include": ("p", "c", "v")}])
+def test_values_in_a_column_that_a_user_added_are_not_erased(plain_loader, rules):
+    orders = plain_loader()
+    orders.rules(**rules)
+    orders.load([(1, 0, "a")])
+    orders.execute("ALTER TABLE {table} ADD COLUMN note TEXT", "UPDATE {table} SET note = 'mine'")
+    for write in (orders.load, orders.sync):
+        with pytest.raises(UsageError, match=r"(?i)column note of shop\.orders does not come from"):
+            write([(1, 0, "b")])
+    assert orders.select("v, note") == [("a", "mine")]
+
+
 def tenant(make, keyspace, cql):
     source = f"{keyspace}.orders"
     name = TargetName(source, "shop.everyone", "tenant")
@@ -114,3 +126,15 @@ def test_tenants_gain_a_field_and_a_hash_one_after_the_other(duckdb_loader):
     b.load([row])
     assert b.select("v.zip, length(n)") == [(None, 64)] * 2
     assert a.reload_reason() is None
+
+
+def test_one_tenant_s_hash_does_not_erase_what_another_retains(duckdb_loader):
+    a, b = (tenant(duckdb_loader, keyspace, table("v int")) for keyspace in "ab")
+    for one in (a, b):
+        one.set(mode="retain")
+        one.load([(1, 0, 5)])
+    b.load([])
+    a.rules(hash=("v",))
+    with pytest.raises(SchemaError, match="holds another for other tenants"):
+        a.load([(1, 0, 5)])
+    assert a.select("v") == [(5,), (5,)]
