@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -230,9 +230,16 @@ def on_each(
     results: dict[Item, Result] = {}
     errors: dict[Item, SidecarError] = {}
     with ThreadPoolExecutor(_NODES_AT_ONCE, thread_name_prefix="ringsync-sidecar") as pool:
-        for item, future in [(item, pool.submit(call, item)) for item in items]:
+
+        def start(item: Item) -> Callable[[], Result]:
             try:
-                results[item] = future.result()
+                return pool.submit(call, item).result
+            except RuntimeError:  # Python starts no thread at exit, when snapshots are cleared.
+                return partial(call, item)
+
+        for item, result in [(item, start(item)) for item in items]:
+            try:
+                results[item] = result()
             except SidecarError as error:
                 errors[item] = error
     return results, errors

@@ -1,6 +1,8 @@
 """The Sidecar source on real nodes."""
 
 import pickle
+import subprocess
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, timedelta
@@ -219,6 +221,25 @@ def test_a_restart_during_the_snapshot_leaves_the_start_unknown(sandbox, table, 
     source.release(table.name, snapshot.name)
     unknown = [each.node.address for each in snapshot.replicas.values() if not each.started]
     assert unknown == ["127.0.0.2:9043"]
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        "rows = bulk_io.read(source, table)",
+        "from bulk_io.spark.leases import add_lease, lease_directory\n"
+        "add_lease(lease_directory(), source, table, source.snapshot(table).name)",
+    ],
+    ids=["an unread stream", "a DataFrame's lease"],
+)
+def test_a_snapshot_still_held_at_exit_is_cleared(sandbox, table, holding):
+    script = (
+        "import sys, bulk_io, bulk_io.sources\n"
+        f"source, table = bulk_io.sources.open_source(sys.argv[1]), sys.argv[2]\n{holding}"
+    )
+    command = [sys.executable, "-c", script, sandbox.sidecar_urls[0], table.name]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr, table.snapshots(sandbox)) == (0, "", set())
 
 
 def test_without_drop_times_a_read_is_refused(sandbox, table, closed_port):
