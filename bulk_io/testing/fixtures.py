@@ -20,6 +20,12 @@ from bulk_io.testing.settings import MIXED_FORMAT_NODES
 ATTACH_VARIABLE = "RINGSYNC_TEST_SANDBOX"
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "cassandra: needs real Cassandra (set for every test that uses the sandbox)"
+    )
+
+
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
