@@ -12,6 +12,7 @@ from pipelines.assets.cluster import Cluster
 from pipelines.assets.running import explained, heartbeat, is_worth_retrying, owner, progress_log
 from pipelines.assets.specs import STEPS, Entry
 from pipelines.assets.sync import Event, reported
+from pipelines.resources.sidecar import SidecarResource
 from pipelines.sync.lease import TableBusyError
 from pipelines.sync.results import Failure, SyncResult
 from pipelines.sync.runner import sync_tables
@@ -45,8 +46,10 @@ def _round(
     sidecar, spark, _ = cluster.resources(context)
     config, began = cluster.config, time.monotonic()
     matching = cluster.tables_of([entry], sidecar)
-    if unknown := [table for table in only if table not in matching]:
-        raise UsageError(f"{entry.table.name} does not stand for {unknown[0]}. Check `tables`.")
+    for table in (table for table in only if table not in matching):
+        if not entry.table.matches(table) or config.table(table).name != entry.table.name:
+            raise UsageError(f"{entry.table.name} does not stand for {table}. Check `tables`.")
+        context.log.warning(f"Skipped: the source has no table {table}.")
     if not matching:
         context.log.warning(f"No table matches {entry.table.name} yet.")
         return
@@ -55,7 +58,7 @@ def _round(
     failures: list[Failure] = []
     for outcome in sync_tables(
         config,
-        list(dict.fromkeys(only or matching)),
+        [table for table in dict.fromkeys(only or matching) if table in matching],
         owner=owner(context),
         wait=min(_BUSY_WAIT_SECONDS, config.dagster.busy_wait.total_seconds()),
         engines=spark.engines,
@@ -73,7 +76,10 @@ def _round(
             failures.append(outcome)
     for warning in sorted({line for each in results for line in each.extraction.run.warnings}):
         context.log.warning(warning)
-    if failures:
+    dropped = _dropped(sidecar, failures)
+    for table in sorted(dropped):
+        context.log.warning(f"Skipped: the source no longer has the table {table}.")
+    if failures := [failure for failure in failures if failure.table not in dropped]:
         raise _summary(failures, len(results))
 
     totals = metadata.of_round(
@@ -81,6 +87,15 @@ def _round(
     )
     for step in STEPS:
         yield reported(context, entry, step, totals[step])
+
+
+def _dropped(sidecar: SidecarResource, failures: Sequence[Failure]) -> set[str]:
+    """A source that lists nothing may be a lost mount, which must not pass for a drop."""
+    try:
+        tables = sidecar.tables() if failures else []
+    except RingsyncError:
+        return set()
+    return {failure.table for failure in failures}.difference(tables) if tables else set()
 
 
 def _summary(failures: Sequence[Failure], loaded: int) -> RingsyncError:

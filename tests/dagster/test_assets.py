@@ -1,16 +1,19 @@
 """The assets, run in this process against real Cassandra."""
 
+import shutil
 import socket
 from datetime import timedelta
+from pathlib import Path
 
 import dagster as dg
 import duckdb
 import pytest
 
 from pipelines.assets import checks, running
+from pipelines.factory import ringsync_definitions
 from pipelines.sync import lease
-from pipelines.sync.runner import sync_table
-from tests.dagster.project import failures, materialized
+from pipelines.sync.runner import sync_table, sync_tables
+from tests.dagster.project import failures, materialized, write_config
 
 RETRY_AT_ONCE = {"retries": 2, "retry_delay": "0s"}
 
@@ -183,3 +186,30 @@ def test_the_disk_check(project, instance, shop, warn, limit, passed, success):
     result = project.check("health", instance)
     headroom = evaluations(result)["disk_headroom"]
     assert (headroom.passed, result.success, len(headroom.metadata)) == (passed, success, 3)
+
+
+@pytest.mark.parametrize("moment", ["before the run", "during the round"])
+def test_a_tenant_that_is_dropped_fails_no_round(tmp_path, monkeypatch, moment):
+    files = tmp_path / "sstables"
+    for keyspace in ("stays", "goes"):
+        shutil.copytree(Path(__file__).parents[2] / "examples/sstables/shop", files / keyspace)
+        for schema in (files / keyspace).rglob("schema.cql"):
+            schema.write_text(schema.read_text().replace("shop.", f"{keyspace}."))
+    path = write_config(tmp_path, ["*.orders"], {"directories": str(files)})
+    job = ringsync_definitions(path).resolve_job_def("ringsync_sync")
+
+    def run(*tables):
+        settings = {"ops": {"sync__ANY__orders": {"config": {"tables": list(tables)}}}}
+        return job.execute_in_process(settings, raise_on_error=False)
+
+    def drop_and_sync(*arguments, **options):
+        shutil.rmtree(files / "goes", ignore_errors=True)
+        return sync_tables(*arguments, **options)
+
+    monkeypatch.setattr("pipelines.assets.tenants.sync_tables", drop_and_sync)
+    if moment == "before the run":
+        shutil.rmtree(files / "goes")
+    result = run("goes.orders", "stays.orders")
+    assert failures(result) == []
+    assert materialized(result)["ANY/orders"]["inserted"] == 3
+    assert "does not stand for stays.other" in failures(run("stays.other"))[0]
