@@ -1,6 +1,5 @@
 """From ringsync.yaml to Dagster's definitions, without contacting anything."""
 
-import os
 import warnings
 from collections.abc import Collection
 from pathlib import Path
@@ -23,6 +22,7 @@ from pipelines.sensors.disk import disk_definitions
 from pipelines.sensors.failures import failure_sensors
 from pipelines.sensors.leftovers import leftover_definitions
 from pipelines.sensors.new_tables import new_table_sensors
+from pipelines.warehouse.factory import place_of
 
 
 def ringsync_definitions(
@@ -52,10 +52,7 @@ def _require_own_targets(clusters: Collection[Cluster]) -> None:
     loaders: dict[object, Cluster] = {}
     names = {table.name for cluster in clusters for table in cluster.config.tables}
     for cluster in clusters:
-        warehouse = cluster.config.warehouse
-        snowflake = warehouse.snowflake
-        place = f"{snowflake.account}/{snowflake.database}".lower() if snowflake else None
-        place = place or os.path.realpath(warehouse.duckdb or "")
+        place = place_of(cluster.config.warehouse)
         loaded = {table.name: table for table in cluster.config.tables}
         # A pattern also loads what another cluster lists by name, or by a narrower pattern.
         for pattern in (table for table in cluster.config.tables if table.is_pattern):

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from bulk_io.errors import UsageError
 from pipelines.assets.cluster import AssetJob, Cluster
 from pipelines.assets.specs import Entry
 from pipelines.cadence import Slot, slot_of
@@ -36,18 +35,7 @@ def _schedule(
 
     names = [entry.table.name for entry in entries]
     others = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    try:
-        return dg.ScheduleDefinition(
-            name=cluster.name(slot.name),
-            description=f"Syncs {', '.join(names[:_NAMES_SHOWN])}{others}.",
-            cron_schedule=slot.cron,
-            execution_timezone=cluster.config.dagster.timezone,
-            execution_fn=tick,
-            job=job,
-            default_status=dg.DefaultScheduleStatus.RUNNING,
-        )
-    except dg.DagsterInvalidDefinitionError:
-        raise UsageError(
-            f"{names[0]} has the schedule `{slot.cron}`, which is not a valid cron line. "
-            "Its fields are minute, hour, day of the month, month and day of the week."
-        ) from None
+    description = f"Syncs {', '.join(names[:_NAMES_SHOWN])}{others}."
+    return cluster.schedule(
+        cluster.name(slot.name), slot.cron, job, tick, whose=names[0], description=description
+    )

@@ -210,11 +210,4 @@ def _schedule(
         reason = paused(cluster.config, "reads") if name == "verify" else None
         return dg.SkipReason(reason) if reason else dg.RunRequest(asset_check_keys=keys)
 
-    return dg.ScheduleDefinition(
-        name=title,
-        cron_schedule=cron,
-        execution_timezone=cluster.config.dagster.timezone,
-        execution_fn=tick,
-        job=job,
-        default_status=dg.DefaultScheduleStatus.RUNNING,
-    )
+    return cluster.schedule(title, cron, job, tick, whose=title)

@@ -1,13 +1,14 @@
 """One ringsync.yaml, and the names that keep its definitions apart from another's."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import dagster as dg
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
+from bulk_io.errors import UsageError
 from pipelines.asset_keys import in_cluster
 from pipelines.assets.specs import Entry
 from pipelines.config import Config
@@ -64,6 +65,33 @@ class Cluster:
 
     def resources(self, context: _HasResources) -> Resources:
         return Resources(*(getattr(context.resources, self.name(n)) for n in Resources._fields))
+
+    def schedule(
+        self,
+        name: str,
+        cron: str,
+        job: AssetJob,
+        tick: Callable[[dg.ScheduleEvaluationContext], Any],
+        *,
+        whose: str,
+        description: str | None = None,
+    ) -> dg.ScheduleDefinition:
+        """`whose` says, in the error for a bad cron line, where that line stands."""
+        try:
+            return dg.ScheduleDefinition(
+                name=name,
+                description=description,
+                cron_schedule=cron,
+                execution_timezone=self.config.dagster.timezone,
+                execution_fn=tick,
+                job=job,
+                default_status=dg.DefaultScheduleStatus.RUNNING,
+            )
+        except dg.DagsterInvalidDefinitionError:
+            raise UsageError(
+                f"{whose} has the schedule `{cron}`, which is not a valid cron line. "
+                "Its fields are minute, hour, day of the month, month and day of the week."
+            ) from None
 
     @property
     def sensor_seconds(self) -> int:

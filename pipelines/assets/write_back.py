@@ -5,7 +5,6 @@ from typing import Any
 
 import dagster as dg
 
-from bulk_io.errors import UsageError
 from pipelines.asset_keys import in_cluster
 from pipelines.assets.cluster import WORK_TAG, Cluster
 from pipelines.assets.history import is_active
@@ -89,17 +88,6 @@ def _schedule(
         return dg.SkipReason(reason) if reason else dg.RunRequest()
 
     slot = slot_of(TableConfig(name=entry.name, schedule=entry.schedule))
-    try:
-        return dg.ScheduleDefinition(
-            name=f"{name}_schedule",
-            cron_schedule=slot.cron if slot else None,
-            execution_timezone=cluster.config.dagster.timezone,
-            execution_fn=tick,
-            job=job,
-            default_status=dg.DefaultScheduleStatus.RUNNING,
-        )
-    except dg.DagsterInvalidDefinitionError:
-        raise UsageError(
-            f"The write-back to {entry.name} has the schedule `{entry.schedule}`, which is not a "
-            "valid cron line."
-        ) from None
+    assert slot is not None
+    whose = f"The write-back to {entry.name}"
+    return cluster.schedule(f"{name}_schedule", slot.cron, job, tick, whose=whose)

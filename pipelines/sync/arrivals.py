@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from bulk_io.backups.catalog import Backups
 from pipelines.config import Config
 from pipelines.sync.state import State
-from pipelines.warehouse.factory import open_warehouse, target_name
+from pipelines.sync.tables import read_ledger
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,6 @@ def new_backups(config: Config, table: str, seen: str | None = None) -> Arrivals
     cursor = hashlib.sha256(" ".join(sorted(listed)).encode()).hexdigest()[:16]
     if cursor == seen or not listed:
         return Arrivals(0, cursor)
-    ledger = open_warehouse(config.warehouse).ledger(target_name(config.table(table), table))
+    ledger = read_ledger(config, table)
     consumed = State.from_json(ledger.state).consumed_backups if ledger.state else frozenset()
     return Arrivals(len(listed - consumed), cursor)

@@ -35,14 +35,12 @@ def tables_with_leftovers(config: Config) -> list[str]:
     )
 
 
-def sweep(config: Config, table: str, is_dead: Callable[[str], bool] = lambda _: False) -> Cleanup:
+def sweep(config: Config, table: str) -> Cleanup:
     """Clears what dead runs left, but keeps an interrupted full load for the next sync to resume.
 
-    A table that is in use is left alone, unless `is_dead` says so of the owner of its lease.
+    A table that is in use is left alone.
     """
     table = stored_name(config, table)
-    if (holder := lease.holder(config, table)) and is_dead(holder.owner):
-        lease.release(config, table, holder.owner)
     try:
         with lease.held(config, table, f"clean:{uuid4().hex[:8]}"):
             return clear_dead(config, table)

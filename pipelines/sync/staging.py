@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -23,6 +22,7 @@ from pyarrow import fs
 from bulk_io.errors import TransientError, UsageError
 from bulk_io.parquet import parquet_writer, row_groups
 from pipelines.config import Config
+from pipelines.warehouse.factory import place_of
 
 _FILE_BYTES = 200 * 2**20
 """Snowflake loads files of 100 to 250 MB best."""
@@ -152,12 +152,7 @@ class RunDirectory(Folder):
 
 def table_prefix(config: Config, table: str) -> str:
     """Several configurations can share a location: each ledger has its own prefix."""
-    warehouse = config.warehouse
-    place = (
-        f"{warehouse.snowflake.account}/{warehouse.snowflake.database}".lower()
-        if warehouse.snowflake
-        else os.path.realpath(warehouse.duckdb or "")
-    )
+    place = place_of(config.warehouse)
     is_only_written = not any(entry.matches(table) for entry in config.tables) and any(
         entry.name.lower() == table.lower() for entry in config.write_back
     )

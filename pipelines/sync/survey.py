@@ -78,6 +78,11 @@ def replica_map(snapshot: TableSnapshot) -> dict[str, tuple[TokenRange, ...]]:
     return {node: tuple(merge_adjacent(ranges)) for node, ranges in owned.items()}
 
 
+def identify(sstable: SSTable, counters: ReadCounters | None = None) -> str:
+    """Its `DataFile.id`."""
+    return f"{sstable.name}:{fingerprint(sstable, counters)}"
+
+
 def span(first: Token | None, last: Token | None) -> TokenRange:
     """A range that holds both tokens. One that is unknown may be anywhere."""
     if isinstance(first, int):
@@ -145,7 +150,7 @@ class _Surveyor:
         return BackupListing(deltas, settled, backups.doubt)
 
     def _identify(self, sstable: SSTable) -> str:
-        return f"{sstable.name}:{fingerprint(sstable, self.counters)}"
+        return identify(sstable, self.counters)
 
     def _describe(self, node: str, file_id: str, sstable: SSTable) -> _Description:
         info = describe(sstable, self.counters)

@@ -20,13 +20,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulk_io.errors import RingsyncError, SourceError, TransientError, UsageError
-from bulk_io.read.changes import fingerprint
 from bulk_io.read.options import Projection
 from bulk_io.read.planner import plan_scan
 from bulk_io.read.task import ReadTask
 from bulk_io.ring.model import Partitioner, Token, TokenRange
 from bulk_io.ring.ranges import contains, intersect, merge_adjacent, split
-from bulk_io.sources.model import SSTable, TableSnapshot
+from bulk_io.sources.model import TableSnapshot
 from bulk_io.sources.sidecar import SidecarSource
 from pipelines.config import Config
 from pipelines.sync.engines import Engines
@@ -34,7 +33,7 @@ from pipelines.sync.pause import require_unpaused
 from pipelines.sync.runner import sync_table
 from pipelines.sync.shape import Shape
 from pipelines.sync.state import State
-from pipelines.sync.survey import span
+from pipelines.sync.survey import identify, span
 from pipelines.sync.tables import stored_name, target_of
 from pipelines.sync.verify_digests import (
     Difference,
@@ -230,7 +229,7 @@ class _Comparison:
         with suppress(SourceError, TransientError), ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             snapshot = self._source.reopen(self._table, state.snapshot)
             replicas = {n: each for n, each in snapshot.replicas.items() if n in merged}
-            found = {n: set(pool.map(_file_id, each.sstables)) for n, each in replicas.items()}
+            found = {n: set(pool.map(identify, each.sstables)) for n, each in replicas.items()}
             if found == {node: {file.id for file in each.files} for node, each in merged.items()}:
                 return replace(snapshot, replicas=replicas)
         return None
@@ -299,7 +298,3 @@ def _grid(rows: int, share: float, partitioner: Partitioner) -> Grid:
     # Windows may overhang the ends, or the ranges there would seldom be chosen.
     first = min(max(random.randint(1 - wanted, count - 1), 0), count - wanted)
     return Grid(tuple(ranges[first : first + wanted]), partitioner)
-
-
-def _file_id(sstable: SSTable) -> str:
-    return f"{sstable.name}:{fingerprint(sstable)}"

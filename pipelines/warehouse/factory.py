@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from bulk_io.ring.model import Partitioner
 from bulk_io.schema.table import TableSchema
 from pipelines.config import TableConfig
@@ -20,6 +22,13 @@ def open_warehouse(config: WarehouseConfig) -> Warehouse:
 
     assert config.duckdb is not None
     return DuckDbWarehouse(config.duckdb)
+
+
+def place_of(config: WarehouseConfig) -> str:
+    """Equal for two configurations that load into one database."""
+    if snowflake := config.snowflake:
+        return f"{snowflake.account}/{snowflake.database}".lower()
+    return os.path.realpath(config.duckdb or "")
 
 
 def target_name(table: TableConfig, source: str) -> TargetName:

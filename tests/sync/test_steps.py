@@ -276,12 +276,13 @@ def test_a_lease_is_renewed_and_lapses_only_in_silence(files_copy, monkeypatch):
     assert lease.holder(config, TABLE) is None
 
 
-def test_a_run_known_to_be_dead_frees_its_table_at_once(files_copy):
+def test_a_sweep_waits_for_a_run_s_lease_and_then_clears_its_files(files_copy):
     copy = files_copy()
     run = steps.snapshot(copy.config, TABLE, owner="dagster:1")
-    sweep(copy.config, TABLE, lambda owner: owner == "dagster:2")
+    sweep(copy.config, TABLE)
     assert lease.holder(copy.config, TABLE).owner == "dagster:1"
-    sweep(copy.config, TABLE, lambda owner: owner == "dagster:1")
+    lease.release(copy.config, TABLE, "dagster:1")
+    sweep(copy.config, TABLE)
     assert copy.staged() == []
     with pytest.raises(RingsyncError, match="cleared from staging"):
         steps.extract(copy.config, run)
