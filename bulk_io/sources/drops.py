@@ -22,15 +22,15 @@ StatedDrops = Mapping[str, Mapping[str, datetime | int]]
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
+def is_stated_for(pattern: str, table: str) -> bool:
+    plain = pattern.replace('"', "")
+    return fnmatchcase(table, plain) or fnmatchcase(table, plain.lower())
+
+
 def stated_drops(stated: StatedDrops, schema: TableSchema) -> dict[str, int] | None:
     """None if the user has said nothing of this table."""
     table = schema.qualified_name
-    patterns = {pattern: pattern.replace('"', "") for pattern in stated}
-    entries = [
-        stated[pattern]
-        for pattern, plain in patterns.items()
-        if fnmatchcase(table, plain) or fnmatchcase(table, plain.lower())
-    ]
+    entries = [drops for pattern, drops in stated.items() if is_stated_for(pattern, table)]
     names = {column.name for column in schema.columns}
     times = {
         name.lower() if name not in names and name.lower() in names else name: _microseconds(when)

@@ -15,6 +15,7 @@ from bulk_io.read.statistics import read_statistics
 from bulk_io.ring.model import Partitioner
 from bulk_io.sidecar.settings import CqlLogin
 from bulk_io.sources.base import Source
+from bulk_io.sources.drops import is_stated_for
 from bulk_io.sources.model import TableSnapshot
 from bulk_io.sources.sidecar import SidecarSource
 from pipelines.config import Config
@@ -34,6 +35,10 @@ def check(config: Config, source: Source) -> Iterator[Finding]:
             yield Finding(
                 "warning", "tables", entry.name, "No table matches yet. Check the pattern."
             )
+    for name in config.source.dropped_columns:
+        if not any(is_stated_for(name, table) for table in tables):
+            advice = "It has stated drops, but matches no table. Check source.dropped_columns."
+            yield Finding("warning", "tables", name, advice)
     sound = []
     for table in tables:
         faults = list(guarded("tables", table, _settings(config, source, table)))

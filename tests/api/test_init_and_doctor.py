@@ -125,6 +125,7 @@ def test_doctor_reports_every_fault_in_one_run(doctor, shop, project, monkeypatc
         {
             "backups": str(project / "unshipped"),
             "backups_wait": "0s",
+            "dropped_columns": {shop["odrers"]: "none", shop["types"]: "none"},
             "disk": {"warn": "0%", "limit": "100%"},
         },
         warehouse={"duckdb": "file/w.duckdb"},
@@ -142,6 +143,7 @@ def test_doctor_reports_every_fault_in_one_run(doctor, shop, project, monkeypatc
     assert troubles(found) == {("warning", "disk"), ("warning", "tables")} | {
         ("fault", check) for check in faults
     }
+    assert ["stated drops" in each for each in found["warning", "tables"]] == [False, True]
     misspelt_column, misspelt_table = found["fault", "tables"]
     assert "c_txet" in misspelt_column
     assert f"Did you mean {shop['visits']}" in misspelt_table
