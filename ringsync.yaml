@@ -17,9 +17,9 @@ tables:
   - name: shop.orders                # patterns too: shop.tenant_*
     mode: mirror                     # retain keeps deleted rows, marked by _deleted_at
     schedule: hourly                 # hourly | daily | a cron line | on_backup
+    # columns: {exclude: [card], hash: [email]}
 
 # write_back:                        # the only tables that may be written; see docs/writing.md
 #   - name: shop.customer_totals
 #     query: SELECT customer, sum(total) AS total FROM shop.orders GROUP BY customer
 #     schedule: daily
-    # columns: {exclude: [card], hash: [email]}

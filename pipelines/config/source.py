@@ -1,4 +1,4 @@
-"""The part of ringsync.yaml that says where rows come from. docs/sources.md describes it."""
+"""The part of ringsync.yaml that says where rows come from. docs/configuration.md describes it."""
 
 from __future__ import annotations
 
