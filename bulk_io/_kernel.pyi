@@ -111,9 +111,18 @@ class Index:
     def find(self, keys: pa.Array) -> list[tuple[int, int, int, int | None]]:
         """For each key found: its number, its start and end, and where its row index is."""
     def blocks(
-        self, row_index: int, table: Table, layout: Layout
+        self, row_index: int, layout: Layout, table: Table | None = None
     ) -> list[tuple[int, int | None, bytes | None]]:
-        """Each block's offset, open range deletion and, in the big format, first key."""
+        """Each block's offset and open range deletion. Given a table, big also has first keys."""
+    @staticmethod
+    def keys_at(data: _Data) -> list[bytes]:
+        """The partition key at the start of each span."""
+    @staticmethod
+    def skip(table: Table, layout: Layout, data: _Data) -> tuple[int, bool, int | None]:
+        """Steps over one span of partitions or of rows, until it or its first partition ends.
+
+        Gives the position reached, whether a partition ends there, and the open range deletion.
+        """
 
 class Sorter:
     """Encodes rows and holds them. `ends` cut the ring, and each range has its destinations."""
@@ -159,7 +168,11 @@ class SSTableWriter:
 
 def first_partition_key(data: _Data) -> bytes: ...
 def first_clustering_key(table: Table, layout: Layout, data: _Data) -> bytes: ...
-def may_hold(filter: _PagedFile, words: bool, keys: pa.Array) -> list[bool]: ...
+def may_hold(
+    filter: _PagedFile, words: bool, keys: pa.Array, partitions: int | None = None
+) -> list[bool]:
+    """Given the SSTable's number of partitions, it also allows for damage to the filter."""
+
 def arrow_type(described: CqlType) -> pa.DataType: ...
 def stored_width(described: CqlType) -> int | None: ...
 def decode(described: CqlType, values: pa.Array, empty_as_null: bool) -> pa.Array: ...

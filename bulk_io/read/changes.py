@@ -40,7 +40,7 @@ def describe(sstable: SSTable, counters: ReadCounters | None = None) -> SSTableI
     partitioner = parse_partitioner(read_statistics(sstable, fetcher).partitioner)
     opened = OpenSSTable(sstable, partitioner, fetcher)
     with opened.reading_index():
-        keys = opened.key_range()
+        keys = opened.confirmed_key_range()
     return SSTableInfo(
         **vars(opened.statistics.stats),
         partitioner=partitioner,

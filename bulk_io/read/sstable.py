@@ -2,22 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
+from operator import le
+from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from bulk_io import _kernel
 from bulk_io.errors import SchemaError
 from bulk_io.read.binary import Reader, parsing
-from bulk_io.read.data import DataFile, Span
+from bulk_io.read.data import DEFAULT_FETCH_SIZE, Data, DataFile, Part, Run, Span
 from bulk_io.read.files import Fetcher, PagedFile
 from bulk_io.read.keys import MURMUR3_RANK_OFFSET, token_of
+from bulk_io.read.layout import raw_layout
 from bulk_io.read.statistics import read_statistics
 from bulk_io.ring.model import Partitioner, Token, TokenRange
 from bulk_io.sources.model import SSTable
 
+DISAGREEMENT = "the index and the data disagree"
 _LARGEST_KEY_PAIR = 2 * (4 + 0xFFFF)
+
+
+class Partition(NamedTuple):
+    key: bytes
+    start: int
+    end: int
+    row_index: int | None
+
+
+class UnconfirmedSpans(list[Span]):
+    """Spans on an index's word. They are confirmed as they are read, which saves a second fetch."""
+
+    def __init__(self, spans: Iterable[Span], confirm: Callable[[Data], Iterator[Run]]) -> None:
+        super().__init__(spans)
+        self.confirm = confirm
+
+
+class _ConfirmingDataFile(DataFile):
+    def read(self, spans: Sequence[Span], fetch_size: int = DEFAULT_FETCH_SIZE) -> Data:
+        data = super().read(spans, fetch_size)
+        if isinstance(spans, UnconfirmedSpans):
+            return data._replace(runs=spans.confirm(data))
+        return data
 
 
 class OpenSSTable:
@@ -31,7 +59,7 @@ class OpenSSTable:
                 f"{sstable.data.location} was written under {self.statistics.partitioner}, not "
                 f"{partitioner}. Read the SSTables of one cluster at a time."
             )
-        self.data = DataFile(sstable, fetcher)
+        self.data = _ConfirmingDataFile(sstable, fetcher)
 
     def paged(self, suffix: str) -> PagedFile:
         return PagedFile(self.files.component(suffix), self._fetcher)
@@ -47,7 +75,8 @@ class OpenSSTable:
         )
 
     def reading_index(self) -> AbstractContextManager[None]:
-        return parsing(f"{self.files.data.location} or its index")
+        names = "Partitions.db, Rows.db" if self.files.version == "da" else "Index.db, Summary.db"
+        return parsing(f"{self.files.data.location} or its index ({names})")
 
     def spans_of(self, ranges: Sequence[TokenRange]) -> list[Span]:
         """Exactly the partitions in these sorted ranges."""
@@ -64,31 +93,91 @@ class OpenSSTable:
             raise ValueError("the index points past the data")
         return _kernel.first_partition_key(self.data.peek(Span(position, self.data.length)))
 
+    def partition_at(self, position: int) -> Partition:
+        """The one that starts here. Data.db gives a key, which the index must lead back from."""
+        return self._indexed(self.key_at(position), position)
+
+    def skip(self, span: Span) -> tuple[int, bool, int | None]:
+        """Where the span or its first partition ends, whether the latter, and the open deletion."""
+        if not 0 <= span.start < span.end <= self.data.length:
+            raise ValueError(DISAGREEMENT)
+        return _kernel.Index.skip(*self._bare, self.data.peek(span))
+
+    def confirm_absent(self, keys: Iterable[bytes]) -> None:
+        """Fails unless Data.db lacks these sorted keys."""
+        following: tuple[Token, bytes] | None = None
+        for key in keys:
+            token = token_of(self.partitioner, key)
+            if following and (token, key) < following:
+                continue
+            # Several keys can share a token that is a number.
+            before = token if isinstance(token, bytes) else token - 1
+            _, following = self._seek(before, partial(le, (token, key)))
+            if following is None:
+                return
+            if following[1] == key:
+                raise ValueError(DISAGREEMENT)
+
     def _position_after(self, token: Token) -> int:
         """Where the first partition with a greater token starts."""
-        if isinstance(token, bytes):
-            rank, key = 0, token
-        else:
-            is_murmur3 = self.partitioner == Partitioner.MURMUR3
-            rank, key = token + MURMUR3_RANK_OFFSET * is_murmur3, b""
-        if rank < 0:
-            return 0
         with self.reading_index():
-            positions = self.index.around(rank, key)
-            # Indexes have no checksums, so the keys in Data.db decide.
-            is_past = [
-                token_of(self.partitioner, self.key_at(position)) > token  # type: ignore[operator]
-                for position in positions
-            ]
-            if not positions or any(a >= b for a, b in pairwise(positions)):
-                raise ValueError("the index is out of order")
-            if is_past != sorted(is_past) or (is_past[0] and positions[0] != 0):
-                raise ValueError("the index and the data disagree")
-            if is_past[-1]:
-                return positions[is_past.index(True)]
-            if (keys := self.key_range()) and self.key_at(positions[-1]) != keys[1]:
-                raise ValueError("the index ends before the data does")
-            return self.data.length
+            return self._seek(token, lambda place: place[0] > token)[0]
+
+    def _seek(
+        self, near: Token, is_past: Callable[[tuple[Any, bytes]], bool]
+    ) -> tuple[int, tuple[Token, bytes] | None]:
+        """The position, token and key of the first partition that is past a goal.
+
+        The index only says where to begin. From there Data.db is walked, so that a partition
+        which a damaged index leaves out cannot be passed over.
+        """
+        if isinstance(near, bytes):
+            rank, key = 0, near
+        else:
+            rank, key = near + MURMUR3_RANK_OFFSET * (self.partitioner == Partitioner.MURMUR3), b""
+        position = first = min(self.index.around(rank, key), default=0) if rank >= 0 else 0
+        while True:
+            key = self.key_at(position)
+            place = token_of(self.partitioner, key), key
+            if is_past(place):
+                if position == first != 0:
+                    raise ValueError(DISAGREEMENT)
+                return position, place
+            position = self._end_of(self._indexed(key, position))
+            if position == self.data.length:
+                return position, None
+
+    def _indexed(self, key: bytes, position: int) -> Partition:
+        for _, start, end, row_index in self.index.find(pa.array([key], pa.binary())):
+            if start == position:
+                return Partition(key, start, end, row_index)
+        raise ValueError(DISAGREEMENT)
+
+    def _end_of(self, partition: Partition) -> int:
+        """Confirmed in Data.db. Of a wide partition, only the last block is read for it."""
+        span = Span(partition.start, partition.end)
+        if partition.row_index is not None:
+            for offset, _, _ in self.index.blocks(partition.row_index, self._bare[1])[-1:]:
+                span = Span(partition.start + offset, partition.end, Part.ROWS)
+        if self.skip(span)[:2] != (partition.end, True):
+            raise ValueError(DISAGREEMENT)
+        return partition.end
+
+    @cached_property
+    def _bare(self) -> tuple[_kernel.Table, _kernel.Layout]:
+        """Enough to step over rows, which needs no schema."""
+        header = self.statistics.header
+        table = _kernel.Table(self.partitioner, (), (), (), (), False, False)
+        statics = [(stored, None, None) for stored in header.static.values()]
+        return table, raw_layout(self.files, header, [*statics], [])
+
+    def confirmed_key_range(self) -> tuple[bytes, bytes] | None:
+        if keys := self.key_range():
+            found = self.index.find(pa.array(keys[1:], pa.binary()))
+            ends = [self.key_at(start) for _, start, end, _ in found if end == self.data.length]
+            if (self.key_at(0), *ends) != keys:
+                raise ValueError(DISAGREEMENT)
+        return keys
 
     def key_range(self) -> tuple[bytes, bytes] | None:
         """The first and the last partition key, as the index states them."""

@@ -164,7 +164,12 @@ impl PartitionIndex for BigIndex {
         }))
     }
 
-    fn blocks(&mut self, row_index: u64, table: &Table, layout: &Layout) -> Result<Vec<Block>> {
+    fn blocks(
+        &mut self,
+        row_index: u64,
+        table: Option<&Table>,
+        layout: &Layout,
+    ) -> Result<Vec<Block>> {
         let (count, mut at) = self.index.parse(row_index, |cursor| {
             cursor.vint()?; // the length of the partition's head
             Deletion::read(cursor, layout)?;
@@ -173,8 +178,8 @@ impl PartitionIndex for BigIndex {
         let (mut blocks, mut open) = (Vec::new(), Deletion::NONE);
         for _ in 0..count {
             let (block, open_at_end, length) = self.index.parse(at, |cursor| {
-                let first = Some(clustering_key(cursor, table, layout)?);
-                clustering_key(cursor, table, layout)?; // the last item
+                let first = clustering_key(cursor, table, layout)?;
+                clustering_key(cursor, None, layout)?; // the last item
                 let offset = cursor.vint()?;
                 cursor.vint()?; // the width
                 let open_at_end = match cursor.u8()? {
@@ -195,7 +200,11 @@ impl PartitionIndex for BigIndex {
     }
 }
 
-fn clustering_key(cursor: &mut Cursor, table: &Table, layout: &Layout) -> Result<Vec<u8>> {
+fn clustering_key(
+    cursor: &mut Cursor,
+    table: Option<&Table>,
+    layout: &Layout,
+) -> Result<Option<Vec<u8>>> {
     let (count, close) = match cursor.u8()? {
         bound::ROW => (layout.clustering_widths.len(), order::ROW),
         kind if bound::is_after(kind) => (cursor.u16()?.into(), order::AFTER),
@@ -203,8 +212,11 @@ fn clustering_key(cursor: &mut Cursor, table: &Table, layout: &Layout) -> Result
     };
     let (mut parts, mut key) = (Vec::new(), Vec::new());
     layout.clustering(cursor, count, &mut parts)?;
+    let Some(table) = table else {
+        return Ok(None);
+    };
     let bytes = cursor.bytes();
     let parts = parts.iter().map(|part| part.map(|extent| extent.of(bytes)));
     table.clustering_key(parts, close, &mut key)?;
-    Ok(key)
+    Ok(Some(key))
 }

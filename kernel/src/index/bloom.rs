@@ -1,6 +1,6 @@
 //! Filter.db: which keys an SSTable certainly lacks.
 
-use super::pages::Pages;
+use super::pages::{PAGE_SIZE, Pages};
 use crate::error::{Result, corrupt};
 use crate::token::murmur3;
 
@@ -13,12 +13,24 @@ pub fn bits((step, first): (i64, i64), hashes: i64, capacity: i64) -> impl Itera
 }
 
 /// For each key, whether it may be present. Before `na`, the bits are stored as big-endian words.
-pub fn may_hold(filter: &mut Pages, in_words: bool, keys: &[&[u8]]) -> Result<Vec<bool>> {
+///
+/// Given the SSTable's number of partitions, the answer also holds if the filter is damaged within
+/// one sector's length: a key is ruled out only by two clear bits that lie further apart.
+pub fn may_hold(
+    filter: &mut Pages,
+    in_words: bool,
+    keys: &[&[u8]],
+    partitions: Option<u64>,
+) -> Result<Vec<bool>> {
     let (hashes, words) = filter.parse(0, |cursor| Ok((cursor.i32()?, cursor.i32()?)))?;
     let bytes = i64::from(words) * 8;
     if !(0..=64).contains(&hashes) || words <= 0 || HEADER + bytes as u64 != filter.size {
         return Err(corrupt("the Bloom filter does not have its stated size"));
     }
+    let (hashes, apart) = match partitions {
+        Some(partitions) => (hashes.min(hashes_shown(filter, partitions)?), SECTOR),
+        None => (hashes, 0),
+    };
     let mut probes = Vec::with_capacity(keys.len() * hashes as usize);
     for (index, key) in keys.iter().enumerate() {
         probes.extend(bits(murmur3(key), hashes.into(), bytes * 8).map(|bit| (bit, index)));
@@ -26,11 +38,25 @@ pub fn may_hold(filter: &mut Pages, in_words: bool, keys: &[&[u8]]) -> Result<Ve
     // In file order, each page is fetched once.
     probes.sort_unstable();
     let mut maybe = vec![true; keys.len()];
+    let mut first_clear = vec![None; keys.len()];
     for (bit, index) in probes {
         let byte = if in_words { (bit / 8) ^ 7 } else { bit / 8 };
-        maybe[index] = maybe[index] && may_be_set(filter, HEADER + byte, bit % 8)?;
+        if maybe[index] && !may_be_set(filter, HEADER + byte, bit % 8)? {
+            maybe[index] = first_clear[index].get_or_insert(byte).abs_diff(byte) < apart;
+        }
     }
     Ok(maybe)
+}
+
+/// How many bits each key has set, judged by how full the first page is. A stated number that is
+/// too high would hide most keys, while one that is too low only rules out fewer.
+fn hashes_shown(filter: &mut Pages, partitions: u64) -> Result<i32> {
+    let capacity = (filter.size - HEADER) as f64 * 8.0;
+    let sample = filter.read(HEADER, filter.size.min(PAGE_SIZE) - HEADER)?;
+    let set = f64::from(sample.iter().map(|byte| byte.count_ones()).sum::<u32>());
+    // Four standard deviations below the count, so that chance does not raise the result.
+    let fill = (set - 4.0 * set.sqrt()).max(0.0) / (sample.len() as f64 * 8.0);
+    Ok((-(1.0 - fill).ln() * capacity / partitions.max(1) as f64).ceil() as i32)
 }
 
 /// The file has no checksum, and a lost write leaves zeros. A sector of them rules out no key.

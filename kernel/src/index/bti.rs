@@ -163,7 +163,7 @@ impl PartitionIndex for BtiIndex {
         }))
     }
 
-    fn blocks(&mut self, row_index: u64, _: &Table, layout: &Layout) -> Result<Vec<Block>> {
+    fn blocks(&mut self, row_index: u64, _: Option<&Table>, layout: &Layout) -> Result<Vec<Block>> {
         let mut pending = vec![self.wide_partition(row_index)?.1];
         let mut blocks = Vec::<Block>::new();
         while let Some(at) = pending.pop() {

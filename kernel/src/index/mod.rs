@@ -3,6 +3,7 @@
 pub mod big;
 pub mod bloom;
 pub mod bti;
+pub mod confirm;
 pub mod pages;
 pub mod trie;
 
@@ -37,5 +38,11 @@ pub trait PartitionIndex: Send {
     /// The partition of this key. It may be another's, which its stored key then shows.
     fn find(&mut self, key: &[u8]) -> Result<Option<Found>>;
 
-    fn blocks(&mut self, row_index: u64, table: &Table, layout: &Layout) -> Result<Vec<Block>>;
+    /// Without a table, the blocks have no keys.
+    fn blocks(
+        &mut self,
+        row_index: u64,
+        table: Option<&Table>,
+        layout: &Layout,
+    ) -> Result<Vec<Block>>;
 }

@@ -2,17 +2,23 @@
 
 use std::sync::Mutex;
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyIterator;
 
 use super::describe::{PyLayout, PyTable, partitioner};
-use super::read::locked;
+use super::read::{codec, locked};
 use super::{PyArray, binary};
 use crate::error::Result;
 use crate::index::big::BigIndex;
 use crate::index::bti::BtiIndex;
 use crate::index::pages::Pages;
-use crate::index::{PartitionIndex, bloom};
+use crate::index::{PartitionIndex, bloom, confirm};
+use crate::sstable::chunks::{ChunkReader, Chunking, Run};
+use crate::sstable::row::Deletion;
+use crate::sstable::scanner::{Part, Scanner, Span};
+use crate::sstable::window::Window;
 use crate::token::{Partitioner, Rank};
 
 #[derive(FromPyObject)]
@@ -31,6 +37,63 @@ impl From<PagedFile> for Pages {
             })
         };
         Self::new(file.size, Box::new(fetch))
+    }
+}
+
+/// The parts of Data.db that confirm an index's answer, as a `bulk_io.read.data.Data`.
+#[derive(FromPyObject)]
+struct Probe {
+    chunking: (String, usize, usize, u64),
+    spans: Vec<(u64, u64, u8, Option<i64>)>,
+    runs: Py<PyIterator>,
+}
+
+impl Probe {
+    fn open(self) -> PyResult<(Window, Vec<Span>)> {
+        let (compressor, chunk_length, raw_from, data_length) = self.chunking;
+        let codec = codec(&compressor)?;
+        let chunking = Chunking {
+            codec,
+            chunk_length,
+            raw_from,
+            data_length,
+        };
+        let to_run = |run: Bound<PyAny>| {
+            let (first_chunk, bytes, ends, checksums): (_, PyBackedBytes, _, _) = run.extract()?;
+            let bytes = Box::new(bytes);
+            Ok(Run {
+                first_chunk,
+                bytes,
+                ends,
+                checksums,
+            })
+        };
+        let runs = std::iter::from_fn(move || {
+            Python::attach(|py| {
+                Some(
+                    self.runs
+                        .bind(py)
+                        .clone()
+                        .next()?
+                        .and_then(to_run)
+                        .map_err(Into::into),
+                )
+            })
+        });
+        let spans = self.spans.into_iter().map(|(start, end, part, open)| {
+            let mut deletion = Deletion::NONE;
+            deletion.timestamp = open.unwrap_or(deletion.timestamp);
+            let part = if part == 0 {
+                Part::Partitions
+            } else {
+                Part::Rows(deletion)
+            };
+            Span { start, end, part }
+        });
+        Ok((
+            Window::new(ChunkReader::new(chunking, Box::new(runs))),
+            spans.collect(),
+        ))
     }
 }
 
@@ -100,25 +163,57 @@ impl PyIndex {
         })?)
     }
 
+    #[pyo3(signature = (row_index, layout, table=None))]
     fn blocks(
         &self,
         py: Python,
         row_index: u64,
-        table: &PyTable,
         layout: &PyLayout,
+        table: Option<&PyTable>,
     ) -> PyResult<Vec<PyBlock>> {
-        let blocks = py.detach(|| locked(&self.1).blocks(row_index, &table.0, &layout.0))?;
+        let table = table.map(|table| &*table.0);
+        let blocks = py.detach(|| locked(&self.1).blocks(row_index, table, &layout.0))?;
         let blocks = blocks.into_iter().map(|block| {
             let open = block.open.exists().then_some(block.open.timestamp);
             (block.offset, open, block.first)
         });
         Ok(blocks.collect())
     }
+
+    #[staticmethod]
+    fn keys_at(py: Python, data: Probe) -> PyResult<Vec<Vec<u8>>> {
+        let (mut window, spans) = data.open()?;
+        Ok(py.detach(|| confirm::keys_at(&mut window, &spans))?)
+    }
+
+    #[staticmethod]
+    fn skip(
+        py: Python,
+        table: &PyTable,
+        layout: &PyLayout,
+        data: Probe,
+    ) -> PyResult<(u64, bool, Option<i64>)> {
+        let (window, spans) = data.open()?;
+        let [span] = spans[..] else {
+            return Err(PyValueError::new_err("one span is needed"));
+        };
+        let mut scanner = Scanner::new(table.0.clone(), layout.0.clone(), window, spans);
+        let stop = py.detach(|| confirm::skip(&mut scanner, span))?;
+        let open = stop.open.exists().then_some(stop.open.timestamp);
+        Ok((stop.position, stop.ends_partition, open))
+    }
 }
 
 #[pyfunction]
-pub fn may_hold(py: Python, filter: PagedFile, words: bool, keys: PyArray) -> PyResult<Vec<bool>> {
+#[pyo3(signature = (filter, words, keys, partitions=None))]
+pub fn may_hold(
+    py: Python,
+    filter: PagedFile,
+    words: bool,
+    keys: PyArray,
+    partitions: Option<u64>,
+) -> PyResult<Vec<bool>> {
     let keys = binary(keys)?;
     let keys: Vec<_> = keys.iter().map(Option::unwrap_or_default).collect();
-    Ok(py.detach(|| bloom::may_hold(&mut filter.into(), words, &keys))?)
+    Ok(py.detach(|| bloom::may_hold(&mut filter.into(), words, &keys, partitions))?)
 }
