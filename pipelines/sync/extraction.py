@@ -35,7 +35,7 @@ from pipelines.sync.results import Extraction, Preview, Progress, Report, Run, T
 from pipelines.sync.resume import finished_parts, note_finished
 from pipelines.sync.staging import RunDirectory, Written
 from pipelines.sync.state import DataFile, State, ranges_from_json, ranges_to_json
-from pipelines.sync.survey import Survey, survey
+from pipelines.sync.survey import Survey, instant_of, survey
 from pipelines.sync.tables import target_of
 from pipelines.sync.task import ChangedFile, Staged, SyncTask, run_task
 from pipelines.warehouse.factory import open_warehouse
@@ -72,8 +72,9 @@ class Extractor:
         self._warehouse = open_warehouse(config.warehouse)
         self._target = target_of(config, run.table, snapshot)
         self._preparation = self._warehouse.preparation(self._target)
+        self._outlook = self._warehouse.outlook(self._target, ledger, instant_of(snapshot))
         self._request = Request(
-            full=record.full or self._warehouse.reload_reason(self._target, ledger),
+            full=record.full or self._outlook.reload_reason,
             reload=None if record.reload is None else ranges_from_json(record.reload),
         )
         self._backups = self._list_backups()
@@ -139,7 +140,8 @@ class Extractor:
         if plan.kind == "full":
             finished, gone = finished_parts(self._directory, listing)
             plan = replace(plan, state=with_partly_read(plan.state, gone))
-        elif plan.kind == "incremental" and plan.replaced != (TokenRange(),):
+        looks_up_keys = plan.kind == "incremental" and plan.replaced != (TokenRange(),)
+        if looks_up_keys and self._outlook.has_expired_slices:
             expired = stage_expired(self._warehouse, self._target, listing.as_of, self._directory)
         left = subtract(plan.replaced, [tokens for part in finished for tokens in part.ranges])
         parts = cut(self._snapshot.ring, listing, left, plan.changed, expired)

@@ -55,9 +55,9 @@ def clear_dead(config: Config, table: str, spare: RunDirectory | None = None) ->
     return sweeper.outcome()
 
 
-def end_run(config: Config, table: str, owner: str) -> Cleanup:
+def end_run(config: Config, table: str, owner: str, committed: Ledger | None = None) -> Cleanup:
     """For the caller's own run, committed or failed, and for those it has overtaken."""
-    sweeper = _Sweep(config, table)
+    sweeper = _Sweep(config, table, committed)
     own = {d.run_id for d, record in sweeper.runs.items() if record and record.owner == owner}
     sweeper.run(lambda directory, _: directory.run_id in own or sweeper.is_overtaken(directory))
     if config.source.backups and own and sweeper.ledger and sweeper.ledger.run_id in own:
@@ -82,7 +82,7 @@ def release_kept(config: Config, table: str) -> Cleanup:
 
 
 class _Sweep:
-    def __init__(self, config: Config, table: str) -> None:
+    def __init__(self, config: Config, table: str, committed: Ledger | None = None) -> None:
         self._config, self._table = config, table
         self._source = config.source.open()
         self.released: list[str] = []
@@ -91,8 +91,10 @@ class _Sweep:
         self._resumable = False
         # Runs are listed before the ledger is read, so none of them began at a later version.
         self.runs = {d: RunRecord.read(d) for d in RunDirectory.all(config, table)}
-        self._ledger: Ledger | None = None
-        self._asked = False
+        # A later run would have left its own directory, or cleared that of `committed`.
+        is_latest = committed and [d.run_id for d in self.runs] == [committed.run_id]
+        self._ledger = committed if is_latest else None
+        self._asked = self._ledger is not None
 
     @property
     def ledger(self) -> Ledger | None:

@@ -39,6 +39,8 @@ from pipelines.warehouse.model import Applied, ChangeSet, Ledger, StagedFile, Sy
 
 _listed: dict[tuple[str, str], tuple[Run, TableSnapshot, Ledger]] = {}
 """By table and owner. Where two steps share a process, the second need not ask again."""
+_committed: dict[tuple[str, str], Ledger] = {}
+"""Likewise, from the load to the cleanup."""
 
 
 def snapshot(
@@ -100,7 +102,7 @@ def cleanup(config: Config, table: str, owner: str) -> Cleanup:
         table = stored_name(config, table)
         _listed.pop((table, owner), None)
         try:
-            return end_run(config, table, owner)
+            return end_run(config, table, owner, _committed.pop((table, owner), None))
         finally:
             lease.release(config, table, owner)
     except RingsyncError as error:
@@ -163,7 +165,7 @@ def _apply(
         )
     record.save(directory, may_have_committed=True)
     try:
-        return warehouse.apply(target, changes)
+        applied = warehouse.apply(target, changes)
     except OutcomeUnknownError:
         raise
     except RingsyncError as error:
@@ -176,6 +178,8 @@ def _apply(
             resumable=record.resumable and not hopeless,
         )
         raise
+    _committed[run.table, run.owner] = Ledger(applied.version, manifest.state, run.id)
+    return applied
 
 
 def _own_commit(config: Config, extraction: Extraction) -> Applied | None:

@@ -55,7 +55,7 @@ def survey(
                 raise ReplicaLostError(node, error) from error
     listing = Listing(
         snapshot=snapshot.name,
-        as_of=int(snapshot.finished_at.timestamp()),
+        as_of=instant_of(snapshot),
         shape=shape,
         partitioner=snapshot.ring.partitioner,
         gc_grace=int(str(snapshot.schema.options.get("gc_grace_seconds", 0))),
@@ -76,6 +76,11 @@ def replica_map(snapshot: TableSnapshot) -> dict[str, tuple[TokenRange, ...]]:
             if node.id in owned:
                 owned[node.id].append(held.tokens)
     return {node: tuple(merge_adjacent(ranges)) for node, ranges in owned.items()}
+
+
+def instant_of(snapshot: TableSnapshot) -> int:
+    """At which a sync judges TTLs, in epoch seconds."""
+    return int(snapshot.finished_at.timestamp())
 
 
 def identify(sstable: SSTable, counters: ReadCounters | None = None) -> str:

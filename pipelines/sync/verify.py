@@ -248,7 +248,7 @@ class _Comparison:
             raise self._sync_first("its schema has changed since the last sync")
         self._target = target_of(self._config, self._table, self._snapshot)
         self._preparation = self._warehouse.preparation(self._target)
-        if reason := self._warehouse.reload_reason(self._target, self._ledger):
+        if reason := self._warehouse.outlook(self._target, self._ledger, self._as_of).reload_reason:
             raise self._sync_first(reason)
 
     def _tasks(

@@ -83,6 +83,15 @@ class Ledger:
 
 
 @dataclass(frozen=True)
+class Outlook:
+    """What the warehouse needs of the next sync, whatever has changed at the source."""
+
+    reload_reason: str | None
+    """Why the change set must replace the whole table, such as changed settings."""
+    has_expired_slices: bool
+
+
+@dataclass(frozen=True)
 class StagedFile:
     """A Parquet file, by local path or by a URI that pyarrow.fs opens."""
 

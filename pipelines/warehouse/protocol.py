@@ -13,6 +13,7 @@ from pipelines.warehouse.model import (
     ChangeSet,
     HistoryEntry,
     Ledger,
+    Outlook,
     TableStatus,
     Target,
     TargetName,
@@ -59,8 +60,8 @@ class Warehouse(Protocol):
     def preparation(self, target: Target) -> Preparation:
         """Refuses clashing names and impossible settings, so call it before any data moves."""
 
-    def reload_reason(self, target: Target, ledger: Ledger) -> str | None:
-        """Why the next change set must replace the whole table, such as changed settings."""
+    def outlook(self, target: Target, ledger: Ledger, as_of: int) -> Outlook:
+        """Refuses a table that is not ours, and settings that would lose rows."""
 
     def expired_slices(self, target: Target, as_of: int) -> Iterator[pa.RecordBatch]:
         """In token order, the rows that a TTL has changed by `as_of` and that must be re-read."""

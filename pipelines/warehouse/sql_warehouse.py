@@ -28,11 +28,12 @@ from pipelines.warehouse.model import (
     ChangeSet,
     HistoryEntry,
     Ledger,
+    Outlook,
     TableStatus,
     Target,
     TargetName,
 )
-from pipelines.warehouse.names import Relations
+from pipelines.warehouse.names import Relation, Relations
 from pipelines.warehouse.predicates import KEYS, Condition, in_ranges, live_rows, own_rows
 from pipelines.warehouse.preparation import BatchPreparation
 from pipelines.warehouse.privacy import Mending
@@ -58,28 +59,24 @@ class SqlWarehouse(ABC):
     def preparation(self, target: Target) -> BatchPreparation:
         return BatchPreparation(lay_out(target, self.dialect))
 
-    def reload_reason(self, target: Target, ledger: Ledger) -> str | None:
+    def outlook(self, target: Target, ledger: Ledger, as_of: int) -> Outlook:
         layout = lay_out(target, self.dialect)
         with self.session(target.name.source) as session:
             check_ownership(session, layout, ledger)
-            return reload_reason(session, layout, ledger)
+            reason = reload_reason(session, layout, ledger)
+            due = {} if reason else self._expired(session, target, as_of)
+            return Outlook(
+                reason, any(session.has_rows(t, due[t].sql, due[t].parameters) for t in due)
+            )
 
     def expired_slices(self, target: Target, as_of: int) -> Iterator[pa.RecordBatch]:
         name, schema = target.name, key_slices_schema(target.partitioner)
-        relations = Relations.of(name)
-        sets_aside = target.quarantine or target.transform is not None
-        instant = instant_text(datetime.fromtimestamp(as_of, UTC))
 
         def select(session: Session) -> Iterator[pa.RecordBatch]:
-            due = Condition(f"_expires_at <= {instant_parameter(session)}", [instant])
-            due &= Condition("NOT COALESCE(_expires_whole, FALSE)")
             selects, parameters = [], list[object]()
-            for relation in [relations.public] + [relations.quarantine] * sets_aside:
-                if columns := session.describe(relation):
-                    where = due & self._live(name, columns)
-                    table = session.name(relation)
-                    selects.append(f"SELECT {KEYS} FROM {table} AS t WHERE {where.sql}")
-                    parameters += where.parameters
+            for table, where in self._expired(session, target, as_of).items():
+                selects.append(f"SELECT {KEYS} FROM {session.name(table)} AS t WHERE {where.sql}")
+                parameters += where.parameters
             if selects:
                 union = f"SELECT {KEYS} FROM ({' UNION ALL '.join(selects)}) AS e"
                 yield from session.stream(f"{union} ORDER BY {KEYS}", parameters)
@@ -160,6 +157,18 @@ class SqlWarehouse(ABC):
 
     def query(self, sql: str) -> Iterator[pa.RecordBatch]:
         return self._read("query", lambda session: session.stream(sql))
+
+    def _expired(self, session: Session, target: Target, as_of: int) -> dict[Relation, Condition]:
+        """In each table that there is, the rows that a TTL has changed and has not removed."""
+        relations, instant = Relations.of(target.name), datetime.fromtimestamp(as_of, UTC)
+        due = Condition(f"_expires_at <= {instant_parameter(session)}", [instant_text(instant)])
+        due &= Condition("NOT COALESCE(_expires_whole, FALSE)")
+        sets_aside = target.quarantine or target.transform is not None
+        return {
+            table: due & self._live(target.name, columns)
+            for table in [relations.public] + [relations.quarantine] * sets_aside
+            if (columns := session.describe(table))
+        }
 
     def _live(self, name: TargetName, columns: dict[str, str]) -> Condition:
         """Goes by the table as it stands, which may have been loaded in another mode."""

@@ -129,7 +129,7 @@ class Loader:
         return self.warehouse.ledger(self.target.name)
 
     def reload_reason(self):
-        return self.warehouse.reload_reason(self.target, self.ledger())
+        return self.warehouse.outlook(self.target, self.ledger(), NOW).reload_reason
 
     def select(self, columns="p, c, v", where="TRUE", table="public"):
         """Sorted tuples, as a user's query gives them."""

@@ -286,3 +286,17 @@ def test_a_sweep_waits_for_a_run_s_lease_and_then_clears_its_files(files_copy):
     assert copy.staged() == []
     with pytest.raises(RingsyncError, match="cleared from staging"):
         steps.extract(copy.config, run)
+
+
+def test_an_idle_sync_connects_to_the_warehouse_three_times(files_copy, monkeypatch):
+    """Before the snapshot, before the extract and for the load. In between, the file is free."""
+    copy, session, opened = files_copy(), DuckDbWarehouse.session, []
+    copy.sync()
+
+    def counted(warehouse, label, *, writes=False):
+        opened.append(writes)
+        return session(warehouse, label, writes=writes)
+
+    monkeypatch.setattr(DuckDbWarehouse, "session", counted)
+    assert copy.sync().applied.version == 2
+    assert (opened, copy.staged()) == ([False, False, True], [])

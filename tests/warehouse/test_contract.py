@@ -69,6 +69,8 @@ def test_expiry(loader):
         {"p": 4, "c": 0, "expires": NOW + 10, "whole": True},
     ]
     orders.load(rows + BALLAST)
+    outlooks = [orders.warehouse.outlook(orders.target, orders.ledger(), NOW + n) for n in (9, 10)]
+    assert [outlook.has_expired_slices for outlook in outlooks] == [False, True]
     assert list(orders.warehouse.expired_slices(orders.target, NOW + 9)) == []
     [due] = orders.warehouse.expired_slices(orders.target, NOW + 10)
     key = clustering_key(5)

@@ -29,6 +29,7 @@ def test_the_example_adds_a_column_and_leaves_rows_out(plain_loader):
     assert orders.select("p, placed_on") == [(1, date(1970, 1, 2)), (2, date(1970, 1, 3))]
 
     # Once its status has expired, the row that was left out belongs in the table.
+    assert orders.warehouse.outlook(orders.target, orders.ledger(), NOW + 1).has_expired_slices
     [due] = orders.warehouse.expired_slices(orders.target, NOW + 1)
     assert due["_token"].to_pylist() == [3]
     applied = orders.sync([order(1, "test"), order(3, None)], [(1, 0), (3, 0)], as_of=NOW + 1)
