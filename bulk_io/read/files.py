@@ -16,13 +16,41 @@ from bulk_io.read.kept import KeptFile
 from bulk_io.sources.model import ByteFile
 
 _FETCH_THREADS = 16
-_CACHED_PAGES = (32 << 20) // PAGE_SIZE
-_MOST_PAGES_AHEAD = (1 << 20) // PAGE_SIZE
+_CACHED_BYTES = 32 << 20
+_MOST_BYTES_AHEAD = 1 << 20
 _SMALL_FILE = 4 * PAGE_SIZE
 
+_PageName = tuple[str, str, int, int]
+"""A scope, a file's location, its page size and a page's number."""
+
+
+class _PageCache:
+    """Drops the least recently used first."""
+
+    def __init__(self) -> None:
+        self._pages: OrderedDict[_PageName, tuple[bytes, int]] = OrderedDict()
+        self._bytes = 0
+
+    def get(self, name: _PageName) -> bytes | None:
+        if name not in self._pages:
+            return None
+        self._pages.move_to_end(name)
+        return self._pages[name][0]
+
+    def streak(self, name: _PageName) -> int:
+        """How many consecutive pages had been fetched when this one was."""
+        return self._pages.get(name, (b"", 0))[1]
+
+    def add(self, name: _PageName, page: bytes, streak: int) -> None:
+        # Short pages count in full, which bounds the number of entries too.
+        self._bytes += 0 if name in self._pages else name[2]
+        self._pages[name] = page, streak
+        while self._bytes > _CACHED_BYTES:
+            self._bytes -= self._pages.popitem(last=False)[0][2]
+
+
 _lock = threading.Lock()
-# Each page with the length of the run that fetched it, least recently used first.
-_pages: OrderedDict[tuple[str, str, int], tuple[bytes, int]] = OrderedDict()
+_pages = _PageCache()
 
 
 @dataclass
@@ -64,36 +92,35 @@ class PagedFile:
 
     file: ByteFile
     fetcher: Fetcher
+    page_size: int = PAGE_SIZE
 
     @property
     def size(self) -> int:
         return self.file.size
 
     def page(self, number: int) -> bytes:
-        name = (self.fetcher.scope, self.file.location)
+        size = self.page_size
+        name = (self.fetcher.scope, self.file.location, size)
         with _lock:
-            if (key := (*name, number)) in _pages:
-                _pages.move_to_end(key)
-                return _pages[key][0]
-            _, previous_run = _pages.get((*name, number - 1), (b"", 0))
-        first, run = number, min(previous_run + previous_run // 2 + 1, _MOST_PAGES_AHEAD)
+            if page := _pages.get((*name, number)):
+                return page
+            streak = _pages.streak((*name, number - 1))
+        first, length = number, min(max(streak // 2, 1) * size, _MOST_BYTES_AHEAD)
         if self.size <= _SMALL_FILE:
-            first, run = 0, _SMALL_FILE // PAGE_SIZE
-        start = first * PAGE_SIZE
-        content = self.fetcher.read(self.file, start, min(run * PAGE_SIZE, self.size - start))
-        pages = [content[at : at + PAGE_SIZE] for at in range(0, len(content), PAGE_SIZE)]
+            first, length = 0, _SMALL_FILE
+        start = first * size
+        content = self.fetcher.read(self.file, start, min(length, self.size - start))
+        pages = [content[at : at + size] for at in range(0, len(content), size)]
         with _lock:
             for index, page in enumerate(pages, first):
-                _pages[(*name, index)] = (page, run)
-            while len(_pages) > _CACHED_PAGES:
-                _pages.popitem(last=False)
+                _pages.add((*name, index), page, streak + len(pages))
         return pages[number - first] if number - first < len(pages) else b""
 
     def read(self, offset: int, length: int) -> bytes:
         if length > _SMALL_FILE or not 0 <= offset <= offset + length <= self.size:
             return self.fetcher.read(self.file, offset, length)
-        numbers = range(offset // PAGE_SIZE, -(-(offset + length) // PAGE_SIZE))
-        start = offset % PAGE_SIZE
+        numbers = range(offset // self.page_size, -(-(offset + length) // self.page_size))
+        start = offset % self.page_size
         return b"".join(map(self.page, numbers))[start : start + length]
 
 

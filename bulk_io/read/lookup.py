@@ -43,6 +43,7 @@ def spans_of_slices(
         keys, ends = runs.values, [0, *runs.run_ends.to_pylist()]
         candidates = _passing_filter(sstable, keys)
         sought = keys.take(candidates)
+        sstable.keys_sought = len(sought)
         found = sstable.index.find(sought) if len(sought) else []
         is_found = np.zeros(len(sought), bool)
         is_found[[entry[0] for entry in found]] = True
@@ -118,10 +119,11 @@ def _passing_filter(sstable: OpenSSTable, keys: pa.Array) -> pa.Array:
     """The numbers of the keys that the SSTable may hold."""
     if not 0 < _filter_size(sstable) <= len(keys) * _INDEX_BYTES_FOR_A_KEY:
         return pa.arange(0, len(keys))
+    maybe = _may_hold(sstable, keys, sstable.statistics.stats.partitions)
     # A filter that lacks its SSTable's first or last key is not believed.
     if _may_hold(sstable, pa.array(sstable.key_range() or (), keys.type)).false_count:
         return pa.arange(0, len(keys))
-    return pc.indices_nonzero(_may_hold(sstable, keys, sstable.statistics.stats.partitions))
+    return pc.indices_nonzero(maybe)
 
 
 def _filter_size(sstable: OpenSSTable) -> int:

@@ -22,6 +22,7 @@ from bulk_io.ring.model import Partitioner, Token, TokenRange
 from bulk_io.sources.model import SSTable
 
 DISAGREEMENT = "the index and the data disagree"
+_INDEX_BYTES_NEAR_A_KEY = 1024
 _LARGEST_KEY_PAIR = 2 * (4 + 0xFFFF)
 
 
@@ -60,9 +61,15 @@ class OpenSSTable:
                 f"{partitioner}. Read the SSTables of one cluster at a time."
             )
         self.data = _ConfirmingDataFile(sstable, fetcher)
+        self.keys_sought = 0
+        """If set before `index` is used, it picks pages that save either bytes or requests."""
 
     def paged(self, suffix: str) -> PagedFile:
-        return PagedFile(self.files.component(suffix), self._fetcher)
+        file = self.files.component(suffix)
+        is_sparse = self.keys_sought * _kernel.PAGE_SIZE < file.size
+        if is_sparse and suffix in ("Index.db", "Partitions.db"):
+            return PagedFile(file, self._fetcher, _INDEX_BYTES_NEAR_A_KEY)
+        return PagedFile(file, self._fetcher)
 
     @cached_property
     def index(self) -> _kernel.Index:

@@ -34,7 +34,6 @@ COMPRESSIONS = {
     "plain": "{'enabled': false}",
 }
 WIDE_PARTITION = 0
-UNCHECKED = {"Filter.db", "Index.db", "Summary.db", "Partitions.db", "Rows.db"}
 TRIALS = int(os.environ.get("RINGSYNC_DAMAGE_TRIALS", "15"))
 """For each component of each format."""
 
@@ -99,8 +98,7 @@ def test_a_scan_of_a_damaged_file_is_right_or_names_it(written, node):
 
 
 @pytest.mark.parametrize("node", range(3), ids=["nb", "oa", "da"])
-def test_a_lookup_in_a_damaged_file_never_invents_a_row(written, node):
-    """Indexes and Bloom filters have no checksums, so damage there can hide a row from a lookup."""
+def test_a_lookup_in_a_damaged_file_is_right_or_names_it(written, node):
     slices = written.slices(range(1, 400, 7))
     right = run(plan(written.snapshot(written.replicas[node]), slices)).to_pylist()
     for name, suffix, sstables in each_damage(written.replicas[node], node):
@@ -109,8 +107,7 @@ def test_a_lookup_in_a_damaged_file_never_invents_a_row(written, node):
         except (CorruptFileError, UnsupportedError) as error:
             assert name in str(error)
         else:
-            assert all(row in right for row in rows), suffix
-            assert rows == right or suffix in UNCHECKED, suffix
+            assert rows == right, suffix
 
 
 @pytest.mark.parametrize("node", range(3), ids=["nb", "oa", "da"])

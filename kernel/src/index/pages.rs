@@ -6,6 +6,7 @@ use std::collections::hash_map::Entry;
 use crate::cursor::Cursor;
 use crate::error::{Result, corrupt};
 
+/// The usual one; each file states its own.
 pub const PAGE_SIZE: u64 = 4096;
 /// The caller keeps the larger cache; this one only saves calls.
 const KEPT_PAGES: usize = 512;
@@ -14,15 +15,17 @@ pub type Fetch = Box<dyn Fn(u64) -> Result<Vec<u8>> + Send>;
 
 pub struct Pages {
     pub size: u64,
+    page_size: u64,
     fetch: Fetch,
     kept: HashMap<u64, Vec<u8>>,
     joined: Vec<u8>,
 }
 
 impl Pages {
-    pub fn new(size: u64, fetch: Fetch) -> Self {
+    pub fn new(size: u64, page_size: u64, fetch: Fetch) -> Self {
         Self {
             size,
+            page_size,
             fetch,
             kept: HashMap::new(),
             joined: Vec::new(),
@@ -43,14 +46,17 @@ impl Pages {
         let outside = || corrupt("an index points outside its file");
         let end = position.checked_add(length).filter(|&end| end <= self.size);
         let end = end.ok_or_else(outside)?;
-        let (first, skip) = (position / PAGE_SIZE, (position % PAGE_SIZE) as usize);
+        let (first, skip) = (
+            position / self.page_size,
+            (position % self.page_size) as usize,
+        );
         let wanted = skip..skip + length as usize;
-        if end <= (first + 1) * PAGE_SIZE {
+        if end <= (first + 1) * self.page_size {
             return self.page(first)?.get(wanted).ok_or_else(outside);
         }
         let mut joined = std::mem::take(&mut self.joined);
         joined.clear();
-        for number in first..end.div_ceil(PAGE_SIZE) {
+        for number in first..end.div_ceil(self.page_size) {
             joined.extend_from_slice(self.page(number)?);
         }
         self.joined = joined;
@@ -64,11 +70,11 @@ impl Pages {
         mut parse: impl FnMut(&mut Cursor) -> Result<T>,
     ) -> Result<T> {
         let left = self.size.saturating_sub(position);
-        let mut length = PAGE_SIZE - position % PAGE_SIZE;
+        let mut length = self.page_size - position % self.page_size;
         loop {
             match parse(&mut Cursor::new(self.read(position, length.min(left))?)) {
                 Err(error) if error.is_truncated() && length < left => {
-                    length += length.max(PAGE_SIZE);
+                    length += length.max(self.page_size);
                 }
                 result => return result,
             }

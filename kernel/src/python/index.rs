@@ -24,6 +24,7 @@ use crate::token::{Partitioner, Rank};
 #[derive(FromPyObject)]
 pub struct PagedFile {
     size: u64,
+    page_size: u64,
     page: Py<PyAny>,
 }
 
@@ -36,7 +37,7 @@ impl From<PagedFile> for Pages {
                 Ok(page.to_vec())
             })
         };
-        Self::new(file.size, Box::new(fetch))
+        Self::new(file.size, file.page_size, Box::new(fetch))
     }
 }
 
