@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bulk_io.sources.drops import StatedDrops
 
 SNAPSHOT_PREFIX = "ringsync-"
+SNAPSHOT_NAME_START = f"{SNAPSHOT_PREFIX}%Y%m%dT%H%M%S"
 DEFAULT_SNAPSHOT_TTL = timedelta(days=2)
 SHORTEST_SNAPSHOT_TTL = timedelta(minutes=1)
 
@@ -81,4 +82,4 @@ def open_source(
 
 def new_snapshot_name() -> str:
     """Never the same twice, since the Sidecar goes on listing a name after it is cleared."""
-    return f"{SNAPSHOT_PREFIX}{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(6)}"
+    return f"{datetime.now(UTC):{SNAPSHOT_NAME_START}}-{secrets.token_hex(6)}"

@@ -72,6 +72,10 @@ def find_snapshot(member: Member, table: TableName, name: str) -> Listing:
     return _list(member, table, name, check_manifest=True)
 
 
+def no_snapshot(table: TableName, name: str) -> str:
+    return f"it has no snapshot {name} of {table}"
+
+
 def _live_files(member: Member, table: TableName) -> set[str]:
     """A name that the user chose may have been used before, and the Sidecar would repeat its old
     listing. A brief snapshot under a new name shows what the listing must hold."""
@@ -87,7 +91,7 @@ def _list(member: Member, table: TableName, name: str, check_manifest: bool = Fa
     client = member.client
     listed = client.with_retries(FEW_RETRIES).list_snapshot(table, name)
     if not listed:
-        reason = f"it has no snapshot {name} of {table}"
+        reason = no_snapshot(table, name)
         raise SidecarError(client.address, reason, "`nodetool listsnapshots` shows the names.")
     directories: dict[int, dict[str, SidecarFile]] = defaultdict(dict)
     for file in listed:

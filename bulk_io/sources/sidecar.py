@@ -20,7 +20,7 @@ from bulk_io.errors import (
 )
 from bulk_io.ring.consistency import Consistency, local_nodes
 from bulk_io.ring.model import Node
-from bulk_io.ring.placement import replication_factors, ring_nodes
+from bulk_io.ring.placement import parse_token, replication_factors, ring_nodes
 from bulk_io.schema.catalog import Catalog
 from bulk_io.schema.names import TableName, parse_table_name
 from bulk_io.schema.table import TableSchema
@@ -38,7 +38,14 @@ from bulk_io.sidecar.transport import AccessDeniedError, SidecarError, SidecarUn
 from bulk_io.sources import SHORTEST_SNAPSHOT_TTL, SNAPSHOT_PREFIX, new_snapshot_name
 from bulk_io.sources.drops import StatedDrops, stated_drops, with_drops, with_stated_drops
 from bulk_io.sources.model import Replica, TableSnapshot
-from bulk_io.sources.node_snapshots import Listing, drops_in_snapshot, find_snapshot, take_snapshot
+from bulk_io.sources.node_snapshots import (
+    Listing,
+    drops_in_snapshot,
+    find_snapshot,
+    no_snapshot,
+    take_snapshot,
+)
+from bulk_io.sources.ring_changes import check_ring, departures
 
 if TYPE_CHECKING:
     from cassandra.cluster import Session
@@ -69,7 +76,7 @@ class SidecarSource:
 
     def snapshot(self, table: str, name: str | None = None) -> TableSnapshot:
         if self.existing_snapshot:
-            return replace(self.reopen(table, self.existing_snapshot), ring_is_later=True)
+            return self._existing(table, self.existing_snapshot)
         name = check_snapshot_name(name or new_snapshot_name())
         stored, schema, topology = self._locate(table)
         asked = self._made.setdefault((stored.keyspace, name), set())
@@ -119,6 +126,25 @@ class SidecarSource:
             usable = (host for host in hosts if host and host.strip("0.:"))
             endpoints = [(host, port) for host in dict.fromkeys(usable)]
         return connect(endpoints, login, self.cluster.connection.timeout)
+
+    def _existing(self, table: str, name: str) -> TableSnapshot:
+        """Unlike a sync that reopens its own snapshot, this has no record of the ring."""
+        stored, schema, topology = self._locate(table)
+        find = partial(find_snapshot, table=stored, name=name)
+        snapshot = self._gather(schema, topology, check_snapshot_name(name), find)
+        try:
+            left = self.cluster.ask(departures)
+        except SourceError:
+            left = None
+        members, partitioner = self._holders(topology), topology.ring.partitioner
+        tokens = [parse_token(token, partitioner) for each in members for token in each.tokens]
+        check_ring(snapshot, tokens, left, self.consistency, self.datacenter)
+        lacking = no_snapshot(stored, name)
+        unavailable = {
+            node: f"{why}, as when it has joined the ring since" if why == lacking else why
+            for node, why in snapshot.unavailable.items()
+        }
+        return replace(snapshot, unavailable=unavailable, ring_is_later=True)
 
     def _define(self, table: str) -> tuple[TableName, TableSchema, Catalog | None]:
         if self.given_schema:
