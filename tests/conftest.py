@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 # Set before any library is imported; subprocesses inherit them. Tests reach loopback only.
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -16,3 +18,14 @@ pytest_plugins = [
     "tests.support.snowflake",
     "tests.support.spark",
 ]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Under `-n 2 --dist loadgroup`, one worker has the JVMs and the other does the rest meanwhile.
+
+    There can be only one sandbox, and its tests mostly wait on one core.
+    """
+    for item in items:
+        if item.get_closest_marker("cassandra") or item.get_closest_marker("spark"):
+            item.add_marker(pytest.mark.xdist_group("java"))

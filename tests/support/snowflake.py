@@ -85,6 +85,8 @@ def _mend_fakesnow(patch, wire):
     from fakesnow import cursor, info_schema, rowtype, transforms
     from sqlglot import exp
 
+    # On tables this small, more threads only add to the cost.
+    server.shared_fs.duck_conn.execute("SET threads = 1")
     # Its record of VARCHAR lengths pastes column names into SQL.
     patch.setattr(info_schema, "insert_text_lengths_sql", lambda *_: "SELECT 1")
     fakesnow_types = transforms.timestamp_ntz

@@ -1,5 +1,6 @@
 from functools import partial
 
+import duckdb
 import pytest
 
 from pipelines.config.warehouse import WarehouseConfig
@@ -7,11 +8,18 @@ from pipelines.warehouse.factory import open_warehouse
 from tests.support.loading import Loader
 
 
+@pytest.fixture
+def duckdb_warehouse(tmp_path):
+    """Held open, as starting DuckDB costs more than most calls. test_duckdb.py covers opening."""
+    path = tmp_path / "shop.duckdb"  # Named like the keyspace, so that `shop.orders` is ambiguous.
+    with duckdb.connect(path):
+        yield open_warehouse(WarehouseConfig(duckdb=path))
+
+
 @pytest.fixture(params=["duckdb", "snowflake"])
-def warehouse(request, tmp_path):
+def warehouse(request):
     if request.param == "duckdb":
-        # Named like the keyspace, which makes `shop.orders` ambiguous to DuckDB.
-        return open_warehouse(WarehouseConfig(duckdb=tmp_path / "shop.duckdb"))
+        return request.getfixturevalue("duckdb_warehouse")
     return open_warehouse(WarehouseConfig(snowflake=request.getfixturevalue("snowflake_settings")))
 
 
@@ -33,8 +41,8 @@ def plain_loader(warehouse, tmp_path):
 
 
 @pytest.fixture
-def duckdb_loader(tmp_path):
-    return partial(Loader, open_warehouse(WarehouseConfig(duckdb=tmp_path / "w.duckdb")), tmp_path)
+def duckdb_loader(duckdb_warehouse, tmp_path):
+    return partial(Loader, duckdb_warehouse, tmp_path)
 
 
 @pytest.fixture
