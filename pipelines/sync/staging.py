@@ -12,7 +12,6 @@ from datetime import timedelta
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from urllib.parse import urlsplit
 from uuid import uuid4
 
 import pyarrow as pa
@@ -187,8 +186,6 @@ def _file_system(root: str) -> tuple[fs.FileSystem, str]:
 
 
 def _shown(root: str) -> str:
-    """A URI may hold credentials."""
-    if "://" not in root:
-        return root
-    parts = urlsplit(root)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    """A URI may hold credentials, and a `/` in them would mislead a parser."""
+    scheme, mark, rest = root.partition("://")
+    return scheme + mark + rest.rpartition("@")[2].partition("?")[0]

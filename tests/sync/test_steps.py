@@ -11,10 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from bulk_io.errors import NotEnoughReplicasError, RingsyncError, SourceError
+from bulk_io.errors import NotEnoughReplicasError, RingsyncError, SourceError, UsageError
 from bulk_io.ring.ranges import contains
 from pipelines.sync import disk, lease, steps
 from pipelines.sync.leftovers import sweep, tables_with_leftovers
+from pipelines.sync.staging import Folder
 from pipelines.sync.tables import token_slice
 from pipelines.warehouse.duckdb import DuckDbWarehouse
 from pipelines.warehouse.errors import OutcomeUnknownError
@@ -300,3 +301,9 @@ def test_an_idle_sync_connects_to_the_warehouse_three_times(files_copy, monkeypa
     monkeypatch.setattr(DuckDbWarehouse, "session", counted)
     assert copy.sync().applied.version == 2
     assert (opened, copy.staged()) == ([False, False, True], [])
+
+
+@pytest.mark.parametrize("sign", "/#?[")
+def test_a_staging_uri_that_cannot_be_opened_shows_no_secret(sign):
+    with pytest.raises(UsageError, match="`staging` is unknown://bucket/staging, which"):
+        Folder(f"unknown://key:s3cr3t{sign}s3cr3t@bucket/staging?token=s3cr3t").names()
