@@ -87,6 +87,10 @@ class OpenSSTable:
 
     def spans_of(self, ranges: Sequence[TokenRange]) -> list[Span]:
         """Exactly the partitions in these sorted ranges."""
+        if self.data.length % self.data.chunk_length == 0:
+            # The length has no checksum. Any other wrong one fails the last chunk.
+            with self.reading_index():
+                self.confirmed_key_range()
         spans = []
         for tokens in ranges:
             start = 0 if tokens.start is None else self._position_after(tokens.start)

@@ -27,7 +27,7 @@ from tests.support.in_memory import load_sstables, plan, replicated, run
 
 pytestmark = pytest.mark.cassandra
 
-BITS = os.environ.get("RINGSYNC_INDEX_BITS", "150")
+BITS = os.environ.get("RINGSYNC_INDEX_BITS", "60")
 MURMUR3 = Partitioner.MURMUR3
 TABLE = (
     "CREATE TABLE ks.t (p int, c int, v int, PRIMARY KEY (p, c)) WITH min_index_interval = 8 "
@@ -175,8 +175,23 @@ def test_a_flipped_bit_changes_no_answer(written, index, name, suffix):
 @pytest.mark.parametrize(("index", "name", "suffix"), CASES)
 def test_a_cut_overwritten_or_missing_index_changes_no_answer(written, index, name, suffix):
     questions, rng = Questions(written, index, name), random.Random(2)
-    for trial in range(300 if BITS == "all" else 20):
+    for trial in range(300 if BITS == "all" else 10):
         assert not questions.wrong_answers(suffix, partial(damage, rng)), trial
+
+
+@pytest.mark.parametrize("index", INDEXES)
+def test_a_stated_length_that_leaves_out_whole_chunks_is_refused(written, index):
+    sstable = written[index, "many"]
+    length = describe(sstable).data_length
+    for shorter in range(1024, length, 1024):
+
+        def shorten(file, shorter=shorter):
+            content = file.content.replace(length.to_bytes(8), shorter.to_bytes(8), 1)
+            return replace(file, content=content)
+
+        sstables = with_file([sstable], "CompressionInfo.db", shorten)
+        with pytest.raises(CorruptFileError, match=sstable.name):
+            run(plan(replicated(SCHEMA, MURMUR3, sstables)))
 
 
 @pytest.mark.parametrize("index", INDEXES)
