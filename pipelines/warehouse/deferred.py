@@ -44,6 +44,24 @@ def fold(session: Session, name: TargetName, columns: Sequence[str]) -> None:
     session.execute(f"DELETE FROM {pending}")
 
 
+def align_pending(session: Session, name: TargetName) -> None:
+    """Finishes the one alteration that a killed run made to the base and not to the pending table.
+
+    Columns are altered one at a time and added last, so a column that only the base has is the
+    new name of one that only the pending table has.
+    """
+    relations = Relations.of(name)
+    pending, base = session.describe(relations.pending), session.describe(relations.base)
+    if not (pending and base):
+        return
+    for old in pending.keys() - base.keys() - {session.dialect.stored_name("_removed")}:
+        new = [column for column in base.keys() - pending.keys() if base[column] == pending[old]]
+        change = (
+            f"RENAME COLUMN {quote(old)} TO {quote(new[0])}" if new else f"DROP COLUMN {quote(old)}"
+        )
+        session.execute(f"ALTER TABLE {session.name(relations.pending)} {change}")
+
+
 def advice(rows: int, history: Sequence[HistoryEntry]) -> str | None:
     """For a table kept in place on Snowflake: a recommendation, if syncs rewrite much of it.
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -21,7 +22,7 @@ from pipelines.warehouse.ledger import LedgerTable
 from pipelines.warehouse.model import Ledger
 from pipelines.warehouse.names import Relation, Relations
 from pipelines.warehouse.privacy import Mending
-from pipelines.warehouse.retained import SUPERSEDED, has_retained_values, superseded
+from pipelines.warehouse.retained import SUPERSEDED, RetainedRows, superseded
 from pipelines.warehouse.session import Session
 from pipelines.warehouse.staging import Staged, event_columns
 
@@ -68,9 +69,13 @@ class Migration:
             self._check_masks(main, present, alterations)
             self._ledgers.demand_reload()
             # A view that names a missing column cannot be read, even by the run that mends it.
-            self._show([name for name in present if name not in dict(alterations)])
+            self._show([name for name in self._retained.columns if name not in dict(alterations)])
+        # In the order that `deferred.align_pending` relies on.
+        for column, clause in alterations:
+            for table in tables:
+                if column in (session.describe(table) or {}):
+                    session.execute(f"ALTER TABLE {session.name(table)} {clause}")
         for table, columns in tables.items():
-            self._alter(table, alterations)
             self._ensure(table, columns)
         if alterations:
             # Again, as a newer run may have committed while this one stalled before its DDL.
@@ -190,11 +195,6 @@ class Migration:
                 f"ADD COLUMN IF NOT EXISTS {session.definitions([column])}"
             )
 
-    def _alter(self, table: Relation, alterations: list[tuple[str, str]]) -> None:
-        for column, clause in alterations:
-            if column in (self._session.describe(table) or {}):
-                self._session.execute(f"ALTER TABLE {self._session.name(table)} {clause}")
-
     def _alterations(self, table: Relation, present: dict[str, str]) -> list[tuple[str, str]]:
         """Each is a column, and what to do to it. A column that is dropped may be added again."""
         assert self._staged.rows is not None
@@ -213,7 +213,7 @@ class Migration:
             elif wanted:
                 alterations.append((old, self._retype(old, wanted, old in elsewhere)))
             elif self._is_private(old, shared=old in elsewhere) or not (
-                old in elsewhere or self._holds_retained_values(old)
+                old in elsewhere or self._retained.have_values(old)
             ):
                 alterations.append((old, f"DROP COLUMN {quote(old)}"))
         return alterations
@@ -231,7 +231,7 @@ class Migration:
                 f"changed, drop {public} and {self._relations.ledger} to load them afresh."
             )
         hides = self._is_private(name) and wanted not in self._mending.waiting
-        if hides or not (shared or self._holds_retained_values(name)):
+        if hides or not (shared or self._retained.have_values(name)):
             return f"DROP COLUMN {quote(name)}"
         if gained_fields:
             return f"ALTER COLUMN {quote(name)} TYPE {wanted.type.sql}"
@@ -281,12 +281,10 @@ class Migration:
         included = {column.lower() for column in rules.include or ()}
         return bool(included) and not shared and not origins & included
 
-    def _holds_retained_values(self, name: str) -> bool:
-        if self._layout.target.mode != "retain":
-            return False
-        if name not in (self._session.describe(self._relations.public) or {}):
-            return True
-        return has_retained_values(self._session, self._layout, self._staged, quote(name))
+    @cached_property
+    def _retained(self) -> RetainedRows:
+        """First asked for once the tables stand as `apply` wants, and before any is altered."""
+        return RetainedRows(self._session, self._layout, self._staged)
 
     def _loaded_here(self) -> set[str]:
         return self._names_in([self._ledger.layout] if self._ledger.layout else [])

@@ -7,16 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import pyarrow as pa
 
 from bulk_io.errors import UsageError
 from bulk_io.schema.arrow import arrow_type
+from pipelines.warehouse.dialect import quote
 from pipelines.warehouse.layout import Layout, StoredColumn
 from pipelines.warehouse.model import Ledger
 from pipelines.warehouse.names import Relation, Relations
 from pipelines.warehouse.predicates import Condition, keys_of, own_rows, same_key
-from pipelines.warehouse.retained import has_retained_values, retained_values, superseded
+from pipelines.warehouse.retained import RetainedRows, superseded
 from pipelines.warehouse.session import Session
 from pipelines.warehouse.staging import Staged
 from pipelines.warehouse.values import keyed_hashes
@@ -33,9 +35,6 @@ class Mending:
         self._relations, self._quoted = Relations.of(target.name), layout.dialect.identifier
         self._own = own_rows("t", target.name, layout.dialect)
         hashed, were_hashed = set(target.columns.hash), set(before["hashed"] if before else ())
-        self._present = (
-            session.describe(self._relations.public) or {} if hashed != were_hashed else {}
-        )
         if before is None:
             were_hashed = {name for name in hashed if self._holds_hashes(name)}
         self._newly_hashed = sorted(hashed - were_hashed)
@@ -112,10 +111,10 @@ class Mending:
         form = before["columns"][column.origin][2]
         if form != "native" or before["source"][column.origin] != str(kind):
             return None
-        rows = retained_values(session, self._layout, self._staged, stored)
+        rows = self._retained.with_values(stored)
 
         def hashes() -> Iterator[pa.RecordBatch]:
-            select = f"SELECT {keys_of('t')}, t.{stored} FROM {rows.sql}"
+            select = f"SELECT {keys_of('t')}, t.{quote(stored)} FROM {rows.sql}"
             for batch in session.stream(select, rows.parameters):
                 if batch.num_rows:
                     digests = keyed_hashes(batch[3].cast(kind), target.columns.hash_key)
@@ -129,25 +128,23 @@ class Mending:
         if not was or was[1] != column.type.sql:
             return False
         stored = self._stored_as(column)
-        # A view lacks the columns that a killed run was about to alter.
-        return not stored or has_retained_values(self._session, self._layout, self._staged, stored)
+        return stored is not None and self._retained.have_values(stored)
 
     def _holds_hashes(self, origin: str) -> bool:
         """With no ledger to say so, a stored value that equals its staged hash proves it."""
         session, layout, staged = self._session, self._layout, self._staged
-        names = [
-            self._quoted(c.name) for c in layout.columns if c.origin == origin and self._has(c)
-        ]
+        wanted = (layout.dialect.stored_name(c.name) for c in layout.columns if c.origin == origin)
+        names = [name for name in wanted if name in self._retained.columns]
         for name in names:
-            stored, arriving = (f"CAST({side}.{name} AS VARCHAR)" for side in "ts")
+            stored, arriving = (f"CAST({side}.{quote(name)} AS VARCHAR)" for side in "ts")
             equal = f"{stored} = {arriving} AND LENGTH({arriving}) = {_HASH_LENGTH}"
             if session.count(
-                f"{session.name(self._relations.public)} AS t JOIN {staged.kept} AS s "
+                f"{self._retained.table} AS t JOIN {staged.kept} AS s "
                 f"ON {same_key('t', 's')} WHERE {equal} AND {self._own.sql}",
                 self._own.parameters,
             ):
                 return True
-        if any(has_retained_values(session, layout, staged, name) for name in names):
+        if any(map(self._retained.have_values, names)):
             raise self._untold(origin, self._relations.public, "drop that column")
         changelog, events = self._relations.changelog, self._events_of([origin])
         events &= Condition(f"t.{self._quoted('value')} IS NOT NULL")
@@ -167,11 +164,12 @@ class Mending:
         """Where the last load's values are now, since a killed run may have renamed the column."""
         was = (self._ledger.layout or {}).get("columns", {}).get(column.origin)
         names = [self._earlier_type(column), was[0], column.name] if was else []
-        stored_name = self._layout.dialect.stored_name
-        return next((self._quoted(n) for n in names if stored_name(n) in self._present), None)
+        stored = map(self._layout.dialect.stored_name, names)
+        return next((name for name in stored if name in self._retained.columns), None)
 
-    def _has(self, column: StoredColumn) -> bool:
-        return self._layout.dialect.stored_name(column.name) in self._present
+    @cached_property
+    def _retained(self) -> RetainedRows:
+        return RetainedRows(self._session, self._layout, self._staged)
 
     def _earlier_type(self, column: StoredColumn) -> str:
         return superseded(column, "until", self._ledger.version)

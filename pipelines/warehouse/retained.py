@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Literal
 
+from pipelines.warehouse import deferred
+from pipelines.warehouse.dialect import quote
 from pipelines.warehouse.layout import Layout, StoredColumn
 from pipelines.warehouse.names import Relations
 from pipelines.warehouse.predicates import Condition, own_rows, same_key
@@ -19,16 +21,32 @@ def superseded(column: StoredColumn, held: Literal["until", "hashed"], version: 
     return f"{column.name}__{held}_{version}"
 
 
-def retained_values(session: Session, layout: Layout, staged: Staged, column: str) -> Condition:
-    """After FROM: the rows with a value in this column that will outlast a reload as retained."""
-    table = session.name(Relations.of(layout.target.name).public)
-    reloaded = f"SELECT 1 FROM {staged.kept} AS s WHERE {same_key('t', 's')}"
-    rows = f"{table} AS t WHERE t.{column} IS NOT NULL AND NOT EXISTS ({reloaded})"
-    return Condition(rows) & own_rows("t", layout.target.name, layout.dialect)
+class RetainedRows:
+    """The rows that will outlast a reload as deleted. Columns go by their stored names.
 
+    Under `apply: deferred` it reads past the view, from which a killed run may have taken columns.
+    """
 
-def has_retained_values(session: Session, layout: Layout, staged: Staged, column: str) -> bool:
-    if layout.target.mode != "retain":
-        return False
-    rows = retained_values(session, layout, staged, column)
-    return session.count(rows.sql, rows.parameters) > 0
+    def __init__(self, session: Session, layout: Layout, staged: Staged) -> None:
+        self._session, self._layout, self._staged = session, layout, staged
+        name, relations = layout.target.name, Relations.of(layout.target.name)
+        base = session.describe(relations.base)
+        pending = base and session.describe(relations.pending)
+        if base and pending:
+            self.columns = [column for column in base if column in pending]
+            self.table = f"({deferred.view_select(session, name, self.columns)})"
+        else:
+            stored = relations.base if base else relations.public
+            self.columns, self.table = list(session.describe(stored) or ()), session.name(stored)
+
+    def with_values(self, column: str) -> Condition:
+        """What follows FROM, with the table as `t`."""
+        reloaded = f"SELECT 1 FROM {self._staged.kept} AS s WHERE {same_key('t', 's')}"
+        rows = f"{self.table} AS t WHERE t.{quote(column)} IS NOT NULL AND NOT EXISTS ({reloaded})"
+        return Condition(rows) & own_rows("t", self._layout.target.name, self._layout.dialect)
+
+    def have_values(self, column: str) -> bool:
+        if self._layout.target.mode != "retain" or column not in self.columns:
+            return False
+        rows = self.with_values(column)
+        return self._session.count(rows.sql, rows.parameters) > 0

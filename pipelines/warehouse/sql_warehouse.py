@@ -16,6 +16,7 @@ from bulk_io.ring.model import TokenRange
 from bulk_io.ring.ranges import merge_adjacent
 from pipelines.warehouse.changelog import add_events
 from pipelines.warehouse.changes import Writer
+from pipelines.warehouse.deferred import align_pending
 from pipelines.warehouse.dialect import Dialect
 from pipelines.warehouse.errors import OutcomeUnknownError, WarehouseError
 from pipelines.warehouse.inspection import check_ownership, reload_reason
@@ -211,6 +212,8 @@ def _write(session: Session, layout: Layout, changes: ChangeSet) -> Applied:
         )
     staged = stage(session, layout, changes, reloads=reloads)
     state = session.long_text(json.dumps(changes.state, separators=(",", ":")))
+    if known.needs_reload and not session.dialect.transactional_ddl:
+        align_pending(session, layout.target.name)
     mending = Mending(session, layout, known, staged)
 
     if session.dialect.transactional_ddl:

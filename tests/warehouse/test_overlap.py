@@ -82,10 +82,17 @@ def test_a_late_run_that_alters_the_table_makes_the_next_one_reload(fakesnow_loa
 def test_a_reload_that_dies_after_each_alteration_is_finished_by_the_next(
     fakesnow_loader, wire, apply
 ):
-    orders = fakesnow_loader(table("v text, w int"), apply=apply, mode="retain")
-    orders.load([(1, 0, "a"), (2, 0, "gone")])
-    orders.alter("CREATE TABLE shop.orders (p int, n int, v text, PRIMARY KEY (p, n));")
-    changes = orders.changes([{"p": 1, "n": 0, "v": "b"}], replaced=WHOLE_TABLE)
+    """A key is renamed, and a column each is dropped, hashed and retyped."""
+    orders = fakesnow_loader(table("v text, w int, h int, r int"), apply=apply, mode="retain")
+    secret = 1_987_654_321
+    rows = [{"p": p, "c": 0, "v": v, "h": secret, "r": p} for p, v in enumerate("abc")]
+    orders.load([*rows, *BALLAST])
+    orders.sync(dirty=[(2,)])  # Under `apply: deferred`, it is retained in the pending table.
+    orders.alter(
+        "CREATE TABLE shop.orders (p int, n int, v text, h int, r int, PRIMARY KEY (p, n));"
+    )
+    orders.rules(hash=("h",), types={"r": "text"})
+    changes = orders.changes([{"p": 0, "n": 0, "v": "new", "h": 5, "r": 9}], replaced=WHOLE_TABLE)
     deaths = []
 
     def die(sql):
@@ -94,19 +101,21 @@ def test_a_reload_that_dies_after_each_alteration_is_finished_by_the_next(
             raise Refusal
 
     wire.after = die
-    while orders.ledger().version == 1:
+    while orders.ledger().version == 2:
         before = len(deaths)
         try:
             orders.warehouse.apply(orders.target, changes)
         except WarehouseError:
             assert len(deaths) > before
-            assert orders.select("p, v") == [(1, "a"), (2, "gone")]
+            assert orders.select("p, v", FEW) == [(0, "a"), (1, "b"), (2, "c")]
 
-    assert len(deaths) >= 2
-    assert orders.select("p, n, v, _deleted_at IS NULL") == [
-        (1, 0, "b", True),
-        (2, 0, "gone", False),
+    assert len(deaths) >= 6
+    assert orders.select("p, n, v, length(h), r, r__until_2, _deleted_at IS NULL", FEW) == [
+        (0, 0, "new", 64, "9", None, True),
+        (1, 0, "b", 64, None, 1, False),
+        (2, 0, "c", 64, None, 2, False),
     ]
+    assert str(secret) not in orders.everything_stored()
 
 
 def fail(*statements):
@@ -124,21 +133,6 @@ def test_a_failure_in_the_transaction_changes_nothing(fakesnow_loader, wire):
     with pytest.raises(WarehouseError, match="a statement failed"):
         orders.sync([(2, 0, "b")], [(1,)])
     assert (orders.select(), orders.ledger().version) == ([(1, 0, "a")], 1)
-
-
-def test_a_reload_that_dies_while_it_hashes_a_column_loses_no_retained_value(fakesnow_loader, wire):
-    orders = fakesnow_loader(table("v int"), mode="retain")
-    orders.load([(1, 0, 5), (2, 0, 1_987_654_321)])
-    orders.rules(hash=("v",))
-    wire.before = fail("BEGIN")
-    with pytest.raises(WarehouseError):
-        orders.load([(1, 0, 5)])
-    wire.before = None
-
-    orders.load([(1, 0, 5)])
-
-    assert orders.select("p, length(v)") == [(1, 64), (2, 64)]
-    assert "1987654321" not in orders.everything_stored()
 
 
 def test_the_ledger_tells_what_became_of_an_unanswered_commit(fakesnow_loader, wire):
