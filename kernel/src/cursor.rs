@@ -10,7 +10,7 @@ pub struct Extent {
 }
 
 impl Extent {
-    #[inline]
+    #[inline(always)]
     pub fn of(self, bytes: &[u8]) -> &[u8] {
         &bytes[self.start..self.end]
     }
@@ -22,12 +22,12 @@ pub struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self::at(bytes, 0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn at(bytes: &'a [u8], position: usize) -> Self {
         Self { bytes, position }
     }
@@ -36,12 +36,12 @@ impl<'a> Cursor<'a> {
         self.bytes
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_done(&self) -> bool {
         self.position >= self.bytes.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn skip(&mut self, length: usize) -> Result<Extent> {
         let start = self.position;
         if length > self.bytes.len().saturating_sub(start) {
@@ -54,7 +54,7 @@ impl<'a> Cursor<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, length: usize) -> Result<&'a [u8]> {
         let extent = self.skip(length)?;
         self.bytes
@@ -62,29 +62,29 @@ impl<'a> Cursor<'a> {
             .ok_or_else(truncated)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         self.take(N)?.try_into().map_err(|_| truncated())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn u8(&mut self) -> Result<u8> {
         let byte = *self.bytes.get(self.position).ok_or_else(truncated)?;
         self.position += 1;
         Ok(byte)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn u16(&mut self) -> Result<u16> {
         self.array().map(u16::from_be_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn i32(&mut self) -> Result<i32> {
         self.array().map(i32::from_be_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn i64(&mut self) -> Result<i64> {
         self.array().map(i64::from_be_bytes)
     }
@@ -124,14 +124,14 @@ impl<'a> Cursor<'a> {
         self.skip(length)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn short_prefixed(&mut self) -> Result<&'a [u8]> {
         let length = self.u16()?;
         self.take(length.into())
     }
 
     /// An element of a frozen value: a negative length means null.
-    #[inline]
+    #[inline(always)]
     pub fn element(&mut self) -> Result<Option<&'a [u8]>> {
         match usize::try_from(self.i32()?) {
             Ok(length) => self.take(length).map(Some),

@@ -75,4 +75,43 @@ impl Table {
         out.push(close);
         Ok(())
     }
+
+    /// As `clustering_key`, in place of what `out` holds. Returns its first bytes as a number.
+    #[inline(always)]
+    pub fn set_clustering_key<'a>(
+        &self,
+        components: impl Iterator<Item = Option<&'a [u8]>> + Clone,
+        close: u8,
+        out: &mut Vec<u8>,
+    ) -> Result<u128> {
+        out.clear();
+        if let Some((start, length)) = self.short_key(components.clone(), close) {
+            out.extend(start.to_be_bytes());
+            out.truncate(length);
+            return Ok(start);
+        }
+        self.clustering_key(components, close, out)?;
+        let length = out.len();
+        out.extend(0u128.to_be_bytes());
+        let start = out.first_chunk().map_or(0, |b| u128::from_be_bytes(*b));
+        out.truncate(length);
+        Ok(start)
+    }
+
+    /// A key of few integers, and its length. It never leaves the registers.
+    #[inline(always)]
+    fn short_key<'a>(
+        &self,
+        components: impl Iterator<Item = Option<&'a [u8]>>,
+        close: u8,
+    ) -> Option<(u128, usize)> {
+        let (mut key, mut length) = (0u128, 1);
+        for (column, component) in self.clustering.iter().zip(components) {
+            let (bits, size) =
+                sort_key::integer_component(&column.cql_type, component?, column.descending)?;
+            (key, length) = (key << (8 * size) | bits, length + size);
+        }
+        let spare = size_of::<u128>().checked_sub(length)?;
+        Some(((key << 8 | u128::from(close)) << (8 * spare), length))
+    }
 }

@@ -72,10 +72,8 @@ pub fn murmur3(key: &[u8]) -> (i64, i64) {
         let upper = scramble_high((words >> 64) as u64);
         high = round(high ^ upper, low, 31, 0x3849_5ab5);
     }
-    let mut words = [0u64; 2];
-    for (index, &byte) in tail.iter().enumerate() {
-        words[index / 8] ^= (byte as i8 as u64) << (index % 8 * 8);
-    }
+    let (first, second) = tail.split_at(tail.len().min(8));
+    let words = [signed_word(first), signed_word(second)];
     low ^= scramble_low(words[0]) ^ key.len() as u64;
     high ^= scramble_high(words[1]) ^ key.len() as u64;
     low = low.wrapping_add(high);
@@ -83,4 +81,27 @@ pub fn murmur3(key: &[u8]) -> (i64, i64) {
     (low, high) = (avalanche(low), avalanche(high));
     low = low.wrapping_add(high);
     (low as i64, high.wrapping_add(low) as i64)
+}
+
+/// Up to eight bytes in little-endian order, where a negative byte inverts all above it.
+#[inline(always)]
+pub fn signed_word(bytes: &[u8]) -> u64 {
+    let length = bytes.len();
+    // Reads that overlap spare a loop.
+    let word = match (bytes.first_chunk(), bytes.last_chunk()) {
+        (Some(&low), Some(&high)) => {
+            let [low, high] = [low, high].map(|half| u64::from(u32::from_le_bytes(half)));
+            low | high << (8 * (length - 4))
+        }
+        _ if length == 0 => return 0,
+        _ => {
+            let at = |index: usize| u64::from(bytes[index]) << (8 * index);
+            at(0) | at(length / 2) | at(length - 1)
+        }
+    };
+    let mut inverted = (word & 0x8080_8080_8080_8080) << 1;
+    for shift in [8, 16, 32] {
+        inverted ^= inverted << shift;
+    }
+    word ^ inverted.wrapping_mul(0xFF)
 }

@@ -101,6 +101,15 @@ def check(rng, snapshot, cql):
     keys = row_keys(merged)
     assert all(earlier < later for earlier, later in pairwise(keys))
 
+    if schema.regular and not schema.compact:
+        # With a write time every row goes through the merge, also one that has a sole version.
+        timed = replace(WITH_KEYS, write_time=(schema.regular[0].name,))
+        rows = run(plan(snapshot, consistency=Consistency.ALL, projection=timed))
+        assert as_text(rows.select(merged.column_names)) == as_text(merged)
+        some = replace(WITH_KEYS, columns=tuple(c.name for c in schema.columns[::-2]))
+        rows = run(plan(snapshot, consistency=Consistency.ALL, projection=some))
+        assert as_text(rows) == as_text(merged.select(rows.column_names))
+
     versions = set()
     for replica in snapshot.replicas.values():
         versions |= {sstable.version for sstable in replica.sstables}

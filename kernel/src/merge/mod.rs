@@ -4,8 +4,6 @@ pub mod counter;
 pub mod reconcile;
 pub mod slices;
 
-use std::cmp::{Ordering, Reverse};
-use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
@@ -13,7 +11,7 @@ use arrow_array::ArrayRef;
 use crate::error::Result;
 use crate::output::rows::RowOutput;
 use crate::sstable::row::NO_TIMESTAMP;
-use crate::sstable::scanner::{Item, Scanner};
+use crate::sstable::scanner::{Item, NO_KEY, Scanner};
 use crate::table::{Table, order};
 use crate::token::Rank;
 use reconcile::MergedRow;
@@ -22,8 +20,9 @@ use slices::Selection;
 pub struct Merge {
     table: Arc<Table>,
     scanners: Vec<Scanner>,
-    /// Scanners that stand at a later partition, and those that must first move to their next.
-    waiting: BinaryHeap<Reverse<(Rank, usize)>>,
+    /// Scanners that stand at a later partition, the next one last. A heap was slower.
+    waiting: Vec<(Rank, usize)>,
+    /// The scanners that hold the current partition.
     members: Vec<usize>,
     /// The members that stand at the least clustering key.
     versions: Vec<usize>,
@@ -64,7 +63,7 @@ impl Merge {
             statics: MergedRow::new(&table, true, now),
             row: MergedRow::new(&table, false, now),
             members: (0..scanners.len()).collect(),
-            waiting: BinaryHeap::new(),
+            waiting: Vec::new(),
             versions: Vec::new(),
             partition: None,
             last_row: None,
@@ -102,16 +101,15 @@ impl Merge {
             let scanner = &mut self.scanners[member];
             let found = scanner.next_partition();
             if found.map_err(|error| error.in_input(member))? {
-                self.waiting.push(Reverse((scanner.rank, member)));
+                let entry = (scanner.rank, member);
+                let place = self.waiting.partition_point(|&other| other > entry);
+                self.waiting.insert(place, entry);
             }
         }
-        let Some(&Reverse((rank, _))) = self.waiting.peek() else {
+        let Some(&(rank, _)) = self.waiting.last() else {
             return Ok(false);
         };
-        while let Some(&Reverse((next, member))) = self.waiting.peek()
-            && next == rank
-        {
-            self.waiting.pop();
+        while let Some((_, member)) = self.waiting.pop_if(|(next, _)| *next == rank) {
             self.members.push(member);
         }
         // Different keys can share a rank.
@@ -121,7 +119,8 @@ impl Merge {
         {
             let least = self.members.iter().map(key).min();
             let later = self.members.extract_if(.., |m| Some(key(m)) != least);
-            self.waiting.extend(later.map(|m| Reverse((rank, m))));
+            self.waiting.extend(later.map(|member| (rank, member)));
+            self.waiting.sort_unstable_by(|a, b| b.cmp(a));
         }
         Ok(true)
     }
@@ -165,14 +164,17 @@ impl Merge {
                 // Between the parts that were read, a row may lack its deletions.
                 if wanted || (partition.static_row_pending && !partition.is_partial) {
                     let deleted_at = range_deleted_at.max(partition.deleted_at);
-                    self.row.merge(&self.scanners, &self.versions, deleted_at)?;
-                    partition.static_row_pending &= !self.row.is_live;
-                    if wanted && self.row.is_live {
-                        self.output.push(
-                            &self.scanners,
-                            Some((first, &self.row)),
-                            &self.statics,
-                        )?;
+                    let (scanners, statics) = (&self.scanners[..], &self.statics);
+                    let versions = (scanners, &self.versions[..]);
+                    if wanted && self.output.push_sole(versions, deleted_at, statics)? {
+                        partition.static_row_pending = false;
+                    } else {
+                        self.row.merge(scanners, &self.versions, deleted_at)?;
+                        partition.static_row_pending &= !self.row.is_live;
+                        if wanted && self.row.is_live {
+                            let row = Some((first, &self.row));
+                            self.output.push(scanners, row, statics)?;
+                        }
                     }
                 } else if !partition.static_row_pending && self.selection.is_exhausted() {
                     self.members.clear();
@@ -208,24 +210,29 @@ impl Merge {
     /// Sets `versions`, and returns the timestamp of the newest range deletion that holds there.
     #[inline(always)]
     fn find_versions(&mut self, is_partial: bool) -> Option<i64> {
-        self.versions.clear();
-        let (mut least, mut open) = (None::<&Scanner>, NO_TIMESTAMP);
+        // Which member is next cannot be predicted, so these loops have no branches.
+        let (mut least, mut open) = (NO_KEY, NO_TIMESTAMP);
+        for scanner in self.members.iter().map(|&member| &self.scanners[member]) {
+            open = open.max(scanner.open.timestamp);
+            least = least.min(scanner.key_start);
+        }
+        if least == NO_KEY {
+            return None;
+        }
+        self.versions.resize(self.members.len(), 0);
+        let (mut count, mut longest) = (0, 0);
         for &member in &self.members {
             let scanner = &self.scanners[member];
-            open = open.max(scanner.open.timestamp);
-            if scanner.item == Item::End {
-                continue;
-            }
-            let ordering = least.map_or(Ordering::Less, |least| scanner.compare(least));
-            if ordering.is_lt() {
-                least = Some(scanner);
-                self.versions.clear();
-            }
-            if ordering.is_le() {
-                self.versions.push(member);
-            }
+            self.versions[count] = member;
+            count += usize::from(scanner.key_start == least);
+            longest = longest.max(scanner.clustering_key.len());
         }
-        least?;
+        self.versions.truncate(count);
+        if count > 1 && longest > size_of_val(&least) {
+            let key = |version: &usize| &self.scanners[*version].clustering_key;
+            let least = self.versions.iter().map(key).min();
+            self.versions.retain(|version| Some(key(version)) == least);
+        }
         if !is_partial {
             return Some(open);
         }

@@ -47,8 +47,8 @@ impl Times {
         last_end: 0,
     };
 
-    #[inline]
-    fn include(&mut self, life: Life) {
+    #[inline(always)]
+    pub fn include(&mut self, life: Life) {
         self.written_at = self.written_at.max(life.timestamp);
         self.first_end = self.first_end.min(life.ends_at);
         self.last_end = self.last_end.max(life.ends_at);

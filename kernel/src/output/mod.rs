@@ -3,6 +3,7 @@
 pub mod changes;
 pub mod events;
 pub mod rows;
+mod sole;
 
 use arrow_array::ArrayRef;
 

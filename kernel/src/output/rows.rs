@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 
+use super::sole::SoleVersion;
 use super::{BATCH_BYTES, PartitionColumns, builder};
 use crate::cursor::Extent;
 use crate::error::{Error, Result};
@@ -55,7 +56,11 @@ struct SyncColumns {
 pub struct RowOutput {
     table: Arc<Table>,
     now: i64,
-    values: Vec<(Place, ColumnBuilder)>,
+    values: Vec<ColumnBuilder>,
+    /// Which of `values` take keys and static columns, and which take regular ones.
+    shared: Vec<(usize, Place)>,
+    regulars: Vec<(usize, usize)>,
+    sole: Option<SoleVersion>,
     write_times: Vec<(Place, ColumnBuilder)>,
     ttls: Vec<(Place, ColumnBuilder)>,
     sync: Option<SyncColumns>,
@@ -68,20 +73,28 @@ pub struct RowOutput {
 }
 
 impl RowOutput {
-    pub fn new(table: Arc<Table>, projection: &Projection, now: i64) -> Self {
+    pub fn new(table: Arc<Table>, projection: &Projection, scanners: &[Scanner], now: i64) -> Self {
         let value = |&place: &Place| {
-            let cql_type = &place.column(&table).cql_type;
-            (
-                place,
-                ColumnBuilder::new(cql_type, projection.empty_as_null),
-            )
+            ColumnBuilder::new(&place.column(&table).cql_type, projection.empty_as_null)
         };
+        let (mut shared, mut regulars) = (Vec::new(), Vec::new());
+        for (index, &place) in projection.values.iter().enumerate() {
+            match place {
+                Place::Regular(slot) => regulars.push((index, slot)),
+                _ => shared.push((index, place)),
+            }
+        }
+        let wants_cell_times = !(projection.write_times.is_empty() && projection.ttls.is_empty());
         let times = |places: &[Place], time_type: Type| {
             let builders = places.iter().map(|&p| (p, builder(time_type.clone())));
             builders.collect()
         };
         Self {
             values: projection.values.iter().map(value).collect(),
+            shared,
+            regulars,
+            sole: SoleVersion::new(&table, &projection.values, scanners, now)
+                .filter(|_| !wants_cell_times),
             write_times: times(&projection.write_times, Type::BigInt),
             ttls: times(&projection.ttls, Type::Int),
             sync: projection.sync_columns.then(|| SyncColumns {
@@ -127,19 +140,13 @@ impl RowOutput {
         row: Option<(&Scanner, &MergedRow)>,
         statics: &MergedRow,
     ) -> Result<()> {
-        let mut bytes = 0;
-        for (place, builder) in &mut self.values {
-            let value = match (*place, row) {
-                (Place::Regular(slot), Some((_, row))) => row.bytes(slot, scanners),
-                (Place::PartitionKey(index), _) => Some(self.key_parts[index].of(&self.key)),
-                (Place::Clustering(index), Some((at, _))) => at.clustering_part(index),
-                (Place::Static(slot), _) => statics.bytes(slot, scanners),
-                (_, None) => None,
-            };
-            bytes += value.map_or(0, <[u8]>::len) + 4;
-            if let Err(error) = builder.push(value) {
-                let place = *place;
-                return Err(self.refusal(error, place, row.map(|(at, _)| at)));
+        let at = row.map(|(at, _)| at);
+        self.push_shared(scanners, at, statics)?;
+        for &(index, slot) in &self.regulars {
+            let value = row.and_then(|(_, row)| row.bytes(slot, scanners));
+            self.bytes += value.map_or(0, <[u8]>::len);
+            if let Err(error) = self.values[index].push(value) {
+                return Err(self.refusal(error, Place::Regular(slot), at));
             }
         }
         let life = |place: Place| match place {
@@ -157,24 +164,87 @@ impl RowOutput {
             let left = end.map(|end| (i64::from(end) - self.now).min(i32::MAX.into()));
             builder.push_i32(left.map(|left| left as i32));
         }
-        if let Some(sync) = &mut self.sync {
-            let (clustering_key, own, shared) = match row {
-                Some((at, row)) => (&at.clustering_key[..], row.times, statics.times),
-                None => (order::STATIC_ROW, statics.times, Times::NONE),
-            };
-            bytes += self.key.len() + clustering_key.len();
-            sync.partition.push(self.rank, &self.key)?;
-            sync.clustering_key.push(Some(clustering_key))?;
-            sync.written_at
-                .push_i64(Some(own.written_at.max(shared.written_at)));
-            let next_end = Some(own.first_end.min(shared.first_end)).filter(|&end| end != NEVER);
-            sync.expires_at.push_i64(next_end.map(i64::from));
-            let has_statics = row.is_some() && statics.is_live;
-            let whole = next_end == Some(own.last_end) && !has_statics;
-            sync.expires_whole.push_bool(Some(whole));
+        self.end_row(row.map(|(at, row)| (at, row.times)), statics)
+    }
+
+    /// Adds the row at which these scanners stand, if it is live and needs no merge.
+    #[inline(always)]
+    pub fn push_sole(
+        &mut self,
+        versions: (&[Scanner], &[usize]),
+        deleted_at: i64,
+        statics: &MergedRow,
+    ) -> Result<bool> {
+        let Some(sole) = &self.sole else {
+            return Ok(false);
+        };
+        let Some(times) = sole.push(versions, deleted_at, &mut self.values, self.rows) else {
+            return Ok(false);
+        };
+        let at = &versions.0[versions.1[0]];
+        if !self.regulars.is_empty() {
+            self.bytes += at.row.cells.end - at.row.cells.start;
         }
+        self.push_shared(versions.0, Some(at), statics)?;
+        self.end_row(Some((at, times)), statics)?;
+        Ok(true)
+    }
+
+    /// The keys and the static columns.
+    #[inline(always)]
+    fn push_shared(
+        &mut self,
+        scanners: &[Scanner],
+        at: Option<&Scanner>,
+        statics: &MergedRow,
+    ) -> Result<()> {
+        self.bytes += 4 * self.values.len();
+        for &(index, place) in &self.shared {
+            let value = match place {
+                Place::PartitionKey(index) => Some(self.key_parts[index].of(&self.key)),
+                Place::Clustering(index) => at.and_then(|at| at.clustering_part(index)),
+                Place::Static(slot) => statics.bytes(slot, scanners),
+                Place::Regular(_) => None,
+            };
+            self.bytes += value.map_or(0, <[u8]>::len);
+            if let Err(error) = self.values[index].push(value) {
+                return Err(self.refusal(error, place, at));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn end_row(&mut self, row: Option<(&Scanner, Times)>, statics: &MergedRow) -> Result<()> {
         self.rows += 1;
-        self.bytes += bytes;
+        match self.sync {
+            Some(_) => self.push_sync_columns(row, statics),
+            None => Ok(()),
+        }
+    }
+
+    fn push_sync_columns(
+        &mut self,
+        row: Option<(&Scanner, Times)>,
+        statics: &MergedRow,
+    ) -> Result<()> {
+        let Some(sync) = &mut self.sync else {
+            return Ok(());
+        };
+        let (clustering_key, own, shared) = match row {
+            Some((at, times)) => (&at.clustering_key[..], times, statics.times),
+            None => (order::STATIC_ROW, statics.times, Times::NONE),
+        };
+        self.bytes += self.key.len() + clustering_key.len();
+        sync.partition.push(self.rank, &self.key)?;
+        sync.clustering_key.push(Some(clustering_key))?;
+        sync.written_at
+            .push_i64(Some(own.written_at.max(shared.written_at)));
+        let next_end = Some(own.first_end.min(shared.first_end)).filter(|&end| end != NEVER);
+        sync.expires_at.push_i64(next_end.map(i64::from));
+        let has_statics = row.is_some() && statics.is_live;
+        let whole = next_end == Some(own.last_end) && !has_statics;
+        sync.expires_whole.push_bool(Some(whole));
         Ok(())
     }
 
@@ -192,9 +262,12 @@ impl RowOutput {
             return Ok(None);
         }
         (self.rows, self.bytes) = (0, 0);
-        let groups = [&mut self.values, &mut self.write_times, &mut self.ttls];
-        let builders = groups.into_iter().flatten();
-        let columns = builders.map(|(_, builder)| builder.finish());
+        let times = self.write_times.iter_mut().chain(&mut self.ttls);
+        let builders = self
+            .values
+            .iter_mut()
+            .chain(times.map(|(_, builder)| builder));
+        let columns = builders.map(ColumnBuilder::finish);
         let mut columns = columns.collect::<Result<Vec<_>>>()?;
         if let Some(sync) = &mut self.sync {
             columns.extend(sync.partition.finish_with([

@@ -130,7 +130,7 @@ impl PyMerge {
     ) -> PyResult<Self> {
         let scanners = inputs.into_iter();
         let scanners = scanners.map(|(layout, data)| data.scanner(table, layout.get()));
-        let scanners = scanners.collect::<PyResult<_>>()?;
+        let scanners = scanners.collect::<PyResult<Vec<_>>>()?;
         let projection = Projection {
             values: places(&output.values)?,
             write_times: places(&output.write_times)?,
@@ -141,7 +141,7 @@ impl PyMerge {
         };
         let slices = slices.map(to_slices).transpose()?;
         let selection = Selection::new(table.0.partitioner, slices, resume_after);
-        let output = RowOutput::new(table.0.clone(), &projection, now);
+        let output = RowOutput::new(table.0.clone(), &projection, &scanners, now);
         let merge = Merge::new(table.0.clone(), scanners, selection, output, now);
         Ok(Self(Mutex::new(merge)))
     }

@@ -48,7 +48,7 @@ impl Deletion {
     }
 
     /// The full form, as partitions and indexes store it.
-    #[inline]
+    #[inline(always)]
     pub fn read(cursor: &mut Cursor, layout: &Layout) -> Result<Self> {
         let (timestamp, local_time);
         if !layout.short_live_deletion {
@@ -119,12 +119,16 @@ pub struct Layout {
 }
 
 impl Layout {
+    pub fn minimums(&self) -> (i64, u32, i32) {
+        (self.min_timestamp, self.min_local_time, self.min_ttl)
+    }
+
     #[inline(always)]
     fn timestamp(&self, cursor: &mut Cursor) -> Result<i64> {
         Ok(self.min_timestamp.wrapping_add(cursor.vint()? as i64))
     }
 
-    #[inline]
+    #[inline(always)]
     fn local_time(&self, cursor: &mut Cursor) -> Result<u32> {
         Ok(self.min_local_time.wrapping_add(cursor.vint()? as u32))
     }
@@ -135,6 +139,7 @@ impl Layout {
     }
 
     /// A deletion inside a partition, stored as differences from the header's minimums.
+    #[inline(always)]
     pub fn deletion(&self, cursor: &mut Cursor) -> Result<Deletion> {
         Ok(Deletion {
             timestamp: self.timestamp(cursor)?,
@@ -143,7 +148,7 @@ impl Layout {
     }
 
     /// Reads `count` clustering values, which come in groups of 32 behind their null and empty bits.
-    #[inline]
+    #[inline(always)]
     pub fn clustering(
         &self,
         cursor: &mut Cursor,
@@ -276,7 +281,12 @@ impl RowHead {
     }
 
     #[inline(always)]
-    fn cell(&self, cursor: &mut Cursor, layout: &Layout, column: &StoredColumn) -> Result<Cell> {
+    pub fn cell(
+        &self,
+        cursor: &mut Cursor,
+        layout: &Layout,
+        column: &StoredColumn,
+    ) -> Result<Cell> {
         let flags = cursor.u8()?;
         let mut life = self.liveness;
         let mut stores_times = flags & flags::ROW_TIMESTAMP == 0;

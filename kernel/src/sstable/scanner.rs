@@ -1,6 +1,5 @@
 //! Steps through chosen parts of one SSTable, holding one row at a time.
 
-use std::cmp::Ordering;
 use std::iter::Peekable;
 use std::mem::swap;
 use std::sync::Arc;
@@ -13,7 +12,8 @@ use crate::error::{Result, corrupt};
 use crate::table::{Table, order};
 use crate::token::Rank;
 
-const KEY_START: usize = size_of::<u128>();
+/// The `key_start` at the end of a partition. No key starts so.
+pub const NO_KEY: u128 = u128::MAX;
 
 #[derive(Clone, Copy)]
 pub enum Part {
@@ -66,8 +66,8 @@ pub struct Scanner {
     pub row: RowHead,
     clustering: Vec<Option<Extent>>,
     pub clustering_key: Vec<u8>,
-    /// Its first bytes, which decide most comparisons.
-    key_start: u128,
+    /// Its first bytes, padded with zeros. No key is the start of another, so these order most.
+    pub key_start: u128,
     /// The range deletion that holds just before the current item.
     pub open: Deletion,
     /// What replaces `open` at the current item, if rows were jumped over to reach it.
@@ -129,18 +129,6 @@ impl Scanner {
         self.row.visit_cells(self.bytes(), layout, columns, sink)
     }
 
-    /// The order of the items at which both stand.
-    #[inline(always)]
-    pub fn compare(&self, other: &Self) -> Ordering {
-        let (key, other_key) = (&self.clustering_key, &other.clustering_key);
-        self.key_start.cmp(&other.key_start).then_with(|| {
-            match key.len().min(other_key.len()) <= KEY_START {
-                true => key.len().cmp(&other_key.len()),
-                false => key.cmp(other_key),
-            }
-        })
-    }
-
     /// Whether both stand at rows with the same liveness and the same bytes for their cells.
     #[inline(always)]
     pub fn has_cells_of(&self, other: &Self) -> bool {
@@ -194,7 +182,7 @@ impl Scanner {
             self.open = opens;
         }
         if self.window.at_limit() && !self.jump()? {
-            self.item = Item::End;
+            (self.item, self.key_start) = (Item::End, NO_KEY);
             return Ok(());
         }
         let (layout, clustering, row) = (&*self.layout, &mut self.clustering, &mut self.row);
@@ -203,23 +191,21 @@ impl Scanner {
             Ok((item, cursor.position))
         })?;
         let close = match self.item {
-            Item::End => return Ok(()),
+            Item::End => {
+                self.key_start = NO_KEY;
+                return Ok(());
+            }
             Item::Row => order::ROW,
             Item::Marker { after: true, .. } => order::AFTER,
             Item::Marker { after: false, .. } => order::BEFORE,
         };
+        self.key_start = 0;
         if with_key {
             let bytes = self.window.bytes();
             let parts = self.clustering.iter();
             let parts = parts.map(|part| part.map(|extent| extent.of(bytes)));
-            self.clustering_key.clear();
-            self.table
-                .clustering_key(parts, close, &mut self.clustering_key)?;
-            let length = self.clustering_key.len();
-            self.clustering_key.extend_from_slice(&[0; KEY_START]);
-            let start = self.clustering_key.first_chunk();
-            self.key_start = start.map_or(0, |bytes| u128::from_be_bytes(*bytes));
-            self.clustering_key.truncate(length);
+            let key = &mut self.clustering_key;
+            self.key_start = self.table.set_clustering_key(parts, close, key)?;
         }
         Ok(())
     }

@@ -4,18 +4,30 @@ use std::io::Write;
 use std::mem::{replace, take};
 use std::net::IpAddr;
 
-use arrow_array::{ArrayRef, make_array};
-use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBufferBuilder};
+use arrow_array::{Array, ArrayRef, StringArray, make_array};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBufferBuilder, OffsetBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType;
 
 use super::numbers::{put_decimal_text, put_varint_text};
 use super::types::{NANOSECONDS_IN_DAY, Type};
-use crate::cursor::Cursor;
+use crate::cursor::{Cursor, Extent};
 use crate::error::{Result, refused};
 
-/// Collects one column. After an error it holds part of a value and must be dropped.
+/// The types whose stored form is their Arrow form, but for the order of bytes.
+#[derive(Clone, Copy)]
+enum Kind {
+    Byte,
+    Word,
+    Long,
+    Text,
+    Blob,
+    Other,
+}
+
+/// Collects one column. After an error it holds part of a value, until it is truncated.
 pub struct ColumnBuilder {
+    kind: Kind,
     cql_type: Type,
     empty_as_null: bool,
     nulls: NullBufferBuilder,
@@ -41,7 +53,16 @@ impl ColumnBuilder {
             Type::Duration => vec![child(&Type::Int), child(&Type::Int), child(&Type::BigInt)],
             _ => Vec::new(),
         };
+        let kind = match cql_type {
+            Type::Boolean | Type::TinyInt => Kind::Byte,
+            Type::Int | Type::Float => Kind::Word,
+            Type::BigInt | Type::Counter | Type::Double | Type::Timestamp => Kind::Long,
+            Type::Text => Kind::Text,
+            Type::Blob | Type::Empty => Kind::Blob,
+            _ => Kind::Other,
+        };
         Self {
+            kind,
             cql_type: cql_type.clone(),
             empty_as_null,
             nulls: NullBufferBuilder::new(0),
@@ -56,29 +77,83 @@ impl ColumnBuilder {
 
     #[inline(always)]
     pub fn push(&mut self, value: Option<&[u8]>) -> Result<()> {
-        let Some(value) = value else {
-            return self.push_null();
-        };
-        // The commonest types are decoded in the caller's loop.
-        match (&self.cql_type, value) {
-            (Type::Int | Type::Float, &[a, b, c, d]) => {
-                self.words.push(u32::from_be_bytes([a, b, c, d]));
+        match value {
+            Some(value) => self.push_start(value, value.len()),
+            None => {
+                self.push_null();
+                Ok(())
             }
-            (
-                Type::BigInt | Type::Counter | Type::Double | Type::Timestamp,
-                &[a, b, c, d, e, f, g, h],
-            ) => {
+        }
+    }
+
+    #[inline(always)]
+    pub fn push_at(&mut self, bytes: &[u8], value: Extent) -> Result<()> {
+        self.push_start(&bytes[value.start..], value.end - value.start)
+    }
+
+    /// The value is the start of `bytes`. The commonest types are decoded in the caller's loop.
+    #[inline(always)]
+    fn push_start(&mut self, bytes: &[u8], length: usize) -> Result<()> {
+        let value = &bytes[..length];
+        match (self.kind, value) {
+            (Kind::Word, &[a, b, c, d]) => self.words.push(u32::from_be_bytes([a, b, c, d])),
+            (Kind::Long, &[a, b, c, d, e, f, g, h]) => {
                 self.longs
                     .push(u64::from_be_bytes([a, b, c, d, e, f, g, h]));
             }
-            (Type::Text, _) if value.is_ascii() => {
-                self.bytes.extend_from_slice(value);
+            (Kind::Byte, &[byte]) => self.bytes.push(byte),
+            (Kind::Text, _) if put_short_ascii(bytes, length, &mut self.bytes) => {
                 self.close(self.bytes.len())?;
             }
+            (Kind::Blob, _) => self.push_text(value, copy)?,
+            (Kind::Text, _) if value.is_ascii() => self.push_text(value, copy)?,
             _ => return self.push_other(value),
         }
         self.nulls.append_non_null();
         Ok(())
+    }
+
+    /// One cell of an unfrozen list, set or map. `end_elements` makes the cells a value.
+    #[inline(always)]
+    pub fn push_element(&mut self, bytes: &[u8], path: Extent, value: Extent) -> Result<()> {
+        let first = match self.cql_type {
+            Type::List(_) => value,
+            _ => path,
+        };
+        for (child, part) in self.children.iter_mut().zip([first, value]) {
+            child.push_at(bytes, part)?;
+        }
+        Ok(())
+    }
+
+    /// An unfrozen collection without elements is null.
+    #[inline]
+    pub fn end_elements(&mut self) -> Result<()> {
+        let end = self.children[0].nulls.len();
+        self.nulls.append(end > self.last_offset());
+        self.close(end)
+    }
+
+    /// Drops the later values, along with any part of one that an error has left.
+    pub fn truncate(&mut self, length: usize) {
+        self.nulls.truncate(length);
+        self.offsets.truncate(length + 1);
+        self.shorts.truncate(length);
+        self.words.truncate(length);
+        self.longs.truncate(length);
+        let inner = match self.cql_type {
+            Type::Boolean | Type::TinyInt | Type::Struct(_) | Type::Duration => length,
+            _ => self.last_offset(),
+        };
+        self.bytes.truncate(inner);
+        for child in &mut self.children {
+            child.truncate(inner);
+        }
+    }
+
+    #[inline]
+    fn last_offset(&self) -> usize {
+        self.offsets[self.offsets.len() - 1] as usize
     }
 
     #[inline]
@@ -102,7 +177,6 @@ impl ColumnBuilder {
     fn push_other(&mut self, value: &[u8]) -> Result<()> {
         let mut cursor = Cursor::new(value);
         match (&self.cql_type, value.len()) {
-            (Type::Blob | Type::Empty, _) => self.push_text(value, copy)?,
             (Type::Text, _) => {
                 str::from_utf8(value).map_err(|_| refused("the text is not valid UTF-8"))?;
                 self.push_text(value, copy)?;
@@ -120,7 +194,7 @@ impl ColumnBuilder {
                     return Err(refused("it has more fields than the schema's type"));
                 }
             }
-            (_, 0) if self.empty_as_null => return self.push_null(),
+            (_, 0) if self.empty_as_null => return self.push(None),
             (_, 0) => {
                 return Err(refused(
                     "it holds a value of zero bytes, which is not null and which its Arrow type \
@@ -134,7 +208,6 @@ impl ColumnBuilder {
             (Type::Decimal, 5..) => self.push_text(value, put_decimal_text)?,
             (Type::Uuid | Type::TimeUuid, 16) => self.push_text(value, put_uuid_text)?,
             (Type::Inet, 4 | 16) => self.push_text(value, put_inet_text)?,
-            (Type::Boolean | Type::TinyInt, 1) => self.bytes.push(value[0]),
             (Type::SmallInt, 2) => self.shorts.push(cursor.u16()?),
             (Type::Date, 4) => self.words.push(cursor.i32()? as u32 ^ 1 << 31),
             (Type::Time, 8) => match cursor.i64()? {
@@ -171,7 +244,7 @@ impl ColumnBuilder {
         Ok(())
     }
 
-    fn push_null(&mut self) -> Result<()> {
+    pub fn push_null(&mut self) {
         match self.cql_type {
             Type::Boolean | Type::TinyInt => self.bytes.push(0),
             Type::SmallInt => self.shorts.push(0),
@@ -180,15 +253,14 @@ impl ColumnBuilder {
                 self.longs.push(0);
             }
             Type::Struct(_) | Type::Duration => {
-                self.children.iter_mut().try_for_each(Self::push_null)?;
+                self.children.iter_mut().for_each(Self::push_null);
             }
-            _ => self.offsets.push(self.offsets[self.offsets.len() - 1]),
+            _ => self.offsets.push(self.last_offset() as i32),
         }
         self.nulls.append_null();
-        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_text(
         &mut self,
         value: &[u8],
@@ -198,7 +270,7 @@ impl ColumnBuilder {
         self.close(self.bytes.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn close(&mut self, end: usize) -> Result<()> {
         let end = i32::try_from(end).map_err(|_| refused("it is over Arrow's limit of 2 GiB"))?;
         self.offsets.push(end);
@@ -218,7 +290,15 @@ impl ColumnBuilder {
         let offsets = hand_over(&mut self.offsets);
         self.offsets.push(0);
         let buffers = match &data_type {
-            DataType::Utf8 | DataType::Binary => vec![offsets, hand_over(&mut self.bytes)],
+            // Quicker than the general validation below.
+            DataType::Utf8 => {
+                let (offsets, text) = (
+                    OffsetBuffer::new(offsets.into()),
+                    hand_over(&mut self.bytes),
+                );
+                return Ok(StringArray::try_new(offsets, text, self.nulls.finish())?.into_data());
+            }
+            DataType::Binary => vec![offsets, hand_over(&mut self.bytes)],
             DataType::List(_) => vec![offsets],
             DataType::Map(entries, _) => {
                 let pairs = ArrayData::builder(entries.data_type().clone()).len(children[0].len());
@@ -252,6 +332,29 @@ fn hand_over<T: ArrowNativeType>(values: &mut Vec<T>) -> Buffer {
     Buffer::from_vec(replace(values, room))
 }
 
+/// Copies a fixed width and cuts it back, since a copy of varying length is dear to predict.
+#[inline(always)]
+fn put_short_ascii(bytes: &[u8], length: usize, out: &mut Vec<u8>) -> bool {
+    const WIDTH: usize = 32;
+    /// A window of it has the high bit set in as many first bytes as one likes.
+    static MASKS: [[u8; WIDTH]; 2] = [[0x80; WIDTH], [0; WIDTH]];
+    let (Some(start), ..=WIDTH) = (bytes.first_chunk::<WIDTH>(), length) else {
+        return false;
+    };
+    let masks = &MASKS.as_flattened()[WIDTH - length..];
+    let word = |bytes: &[u8], at: usize| {
+        u128::from_ne_bytes(bytes[at..at + 16].try_into().unwrap_or_default())
+    };
+    if word(start, 0) & word(masks, 0) | word(start, 16) & word(masks, 16) != 0 {
+        return false;
+    }
+    let end = out.len() + length;
+    out.extend_from_slice(start);
+    out.truncate(end);
+    true
+}
+
+#[inline(always)]
 fn copy(value: &[u8], out: &mut Vec<u8>) -> Result<()> {
     out.extend_from_slice(value);
     Ok(())

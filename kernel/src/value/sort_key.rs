@@ -37,6 +37,23 @@ pub fn component(
     Ok(())
 }
 
+/// The bytes of `component` as a number, and how many they are, for the commonest integers.
+#[inline(always)]
+pub fn integer_component(cql_type: &Type, value: &[u8], descending: bool) -> Option<(u128, usize)> {
+    let flipped = if descending { i64::MAX } else { i64::MIN };
+    match cql_type {
+        Type::Int => {
+            let body = u32::from_be_bytes(value.try_into().ok()?) ^ (flipped >> 32) as u32;
+            Some((u128::from(VALUE) << 32 | u128::from(body), 5))
+        }
+        Type::BigInt | Type::Timestamp => {
+            let body = u64::from_be_bytes(value.try_into().ok()?) ^ flipped as u64;
+            Some((u128::from(VALUE) << 64 | u128::from(body), 9))
+        }
+        _ => None,
+    }
+}
+
 #[inline]
 fn body(cql_type: &Type, value: &[u8], out: &mut Vec<u8>) -> Result<()> {
     match cql_type {
