@@ -126,6 +126,13 @@ class Index:
         Gives the position reached, whether a partition ends there, and the open range deletion.
         """
 
+class Rows:
+    """Each column comes with its longest allowed value; `times` are write times and TTLs."""
+
+    def __init__(
+        self, columns: Sequence[tuple[pa.Array, int | None]], times: tuple[pa.Array, pa.Array]
+    ) -> None: ...
+
 class Sorter:
     """Encodes rows and holds them. `ends` cut the ring, and each range has its destinations."""
 
@@ -134,25 +141,22 @@ class Sorter:
         table: Table,
         layout: Layout,
         mode: str,
+        has_rows: bool,
         ends: Sequence[tuple[int, bytes]],
         destinations: Sequence[Sequence[int]],
     ) -> None: ...
-    def add(
-        self,
-        columns: Sequence[tuple[pa.Array, int | None]],
-        times: tuple[pa.Array, pa.Array],
-        first: int,
-        limit: int,
-    ) -> int:
-        """Takes rows until it holds `limit` bytes, and gives the first row left.
+    def add(self, rows: Rows, first: int, limit: int) -> int:
+        """Takes rows until it holds at most `limit` bytes, and gives the first row left.
 
-        Each column comes with its longest allowed value; `times` are write times and TTLs.
         The last argument of a Refused is the row's number.
         """
     def sort(self) -> Run: ...
     def rows_by_range(self) -> list[int]: ...
 
 class Run:
+    @property
+    def is_in_order(self) -> bool:
+        """Whether its rows, and those of all runs before it, came in order."""
     def next_block(self) -> bytes | None: ...
 
 class MergedRuns:

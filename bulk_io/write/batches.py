@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -66,6 +67,9 @@ class InputBatch:
 
     def _converted(self, shape: Shape, name: str, convert: Callable[..., pa.Array]) -> pa.Array:
         array = self.rows[name]
+        if array.get_total_buffer_size() > 2 * array.nbytes:
+            # The kernel validates all that a slice is cut from, and would do so for each slice.
+            array = pa.concat_arrays([array])
         try:
             return convert(array)
         except TypeError as error:
@@ -110,7 +114,7 @@ def _stored(cql_type: CqlType, array: pa.Array) -> pa.Array:
 def _check_text(array: pa.Array, cql_type: CqlType) -> None:
     """Arrow's strings promise UTF-8, but a Parquet file may break that promise."""
     match cql_type:
-        case Native(name) if pa.types.is_string(array.type):
+        case Native(name) if pa.types.is_string(array.type) and not _is_all_ascii(array):
             array.validate(full=True)
             if name == "ascii" and pc.string_is_ascii(array).false_count:
                 raise ValueError("it is not ASCII")
@@ -124,6 +128,15 @@ def _check_text(array: pa.Array, cql_type: CqlType) -> None:
         case TupleOf(elements):
             for child, element in zip(array.flatten(), elements, strict=True):
                 _check_text(child, element)
+
+
+def _is_all_ascii(texts: pa.Array) -> bool:
+    """One pass over their bytes, which is many times quicker than a look at each text."""
+    _, offsets, data = texts.buffers()
+    if not (len(texts) and data):
+        return True
+    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    return bool(np.frombuffer(data, np.uint8)[ends[0] : ends[-1]].max(initial=0) < 0x80)
 
 
 def _write_times(array: pa.Array) -> pa.Array:

@@ -31,6 +31,9 @@ class Content(TypedDict):
     """What the kernel knows of a finished SSTable. Pairs are a least and a greatest value."""
 
     data_length: int
+    checksum: int
+    data_digest: int
+    index_digest: int
     chunk_entries: bytes
     filter: bytes
     samples: list[tuple[bytes, int]]
@@ -99,10 +102,11 @@ class FileSettings:
 
 
 def small_components(
-    shape: Shape, settings: FileSettings, content: Content, stored_length: int, checksum: int
+    shape: Shape, settings: FileSettings, content: Content, stored_length: int
 ) -> dict[str, bytes]:
-    """All but Data.db and Index.db. `stored_length` and `checksum` are those of Data.db."""
-    components = {"Summary.db": _summary(settings, content), "Digest.crc32": b"%d" % checksum}
+    """All but Data.db and Index.db. `stored_length` is that of Data.db."""
+    digest = b"%d" % content["checksum"]
+    components = {"Summary.db": _summary(settings, content), "Digest.crc32": digest}
     entries, ratio = content["chunk_entries"], -1.0
     if settings.compressor:
         chunks = len(entries) // 8

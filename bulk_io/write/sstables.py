@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import tempfile
-import zlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import IO
 
@@ -64,7 +63,10 @@ class SSTableBuilder:
         self._generations = count(first_generation)
         self._described = shape.for_kernel()
         ends = [_ranked(shape.partitioner, end) for end in routes.ends]
-        self._sorter = _kernel.Sorter(*self._described, shape.mode, ends, routes.destinations)
+        has_rows = all(column.name in shape.inputs for column in shape.table.clustering)
+        self._sorter = _kernel.Sorter(
+            *self._described, shape.mode, has_rows, ends, routes.destinations
+        )
 
     @property
     def rows_by_range(self) -> list[int]:
@@ -72,28 +74,44 @@ class SSTableBuilder:
 
     def build(self, batches: Iterable[InputBatch]) -> Generator[LocalSSTable, None, None]:
         """Each SSTable as soon as it is written and validated. The caller deletes it."""
-        with tempfile.TemporaryFile(dir=self._directory) as spill:
-            runs: list[Iterator[bytes]] = []
-            for batch in batches:
-                columns, times, row = batch.columns(self._shape), batch.times(self._shape), 0
-                while True:
-                    try:
-                        row = self._sorter.add(columns, times, row, self._memory_bytes)
-                    except _kernel.Refused as error:
-                        reason, column, row = error.args
-                        raise batch.refusal(self._shape, column, row, reason) from None
-                    if row == len(batch.rows):
-                        break
-                    if len(runs) < _MOST_RUNS:
-                        runs.append(_spilled(self._sorter.sort(), spill))
-                    else:
-                        yield from self._merge(runs)
-                        runs = []
-                        spill.truncate(spill.seek(0))
-            yield from self._merge(runs)
+        runs = self._runs(batches)
+        out_of_order: list[tuple[_kernel.Run, bool]] = []
 
-    def _merge(self, spilled: list[Iterator[bytes]]) -> Iterator[LocalSSTable]:
-        runs = _kernel.MergedRuns([*spilled, iter(self._sorter.sort().next_block, None)])
+        def while_in_order() -> Iterator[bytes]:
+            for run, is_last in runs:
+                if not run.is_in_order:
+                    out_of_order.append((run, is_last))
+                    return
+                yield from _blocks(run)
+
+        yield from self._merge([while_in_order()])
+        with tempfile.TemporaryFile(dir=self._directory) as spill:
+            spilled: list[Iterator[bytes]] = []
+            for run, is_last in chain(out_of_order, runs):
+                if is_last or len(spilled) == _MOST_RUNS:
+                    yield from self._merge([*spilled, _blocks(run)])
+                    spilled = []
+                    spill.truncate(spill.seek(0))
+                else:
+                    spilled.append(_spilled(run, spill))
+
+    def _runs(self, batches: Iterable[InputBatch]) -> Iterator[tuple[_kernel.Run, bool]]:
+        """As many sorted rows as fit in memory, and whether they are the last."""
+        for batch in batches:
+            rows, row = _kernel.Rows(batch.columns(self._shape), batch.times(self._shape)), 0
+            while True:
+                try:
+                    row = self._sorter.add(rows, row, self._memory_bytes)
+                except _kernel.Refused as error:
+                    reason, column, row = error.args
+                    raise batch.refusal(self._shape, column, row, reason) from None
+                if row == len(batch.rows):
+                    break
+                yield self._sorter.sort(), False
+        yield self._sorter.sort(), True
+
+    def _merge(self, sorted_blocks: list[Iterator[bytes]]) -> Iterator[LocalSSTable]:
+        runs = _kernel.MergedRuns(sorted_blocks)
         while (destination := runs.destination()) is not None:
             yield self._write(runs, destination)
 
@@ -101,31 +119,31 @@ class SSTableBuilder:
         name = f"nb-{next(self._generations)}-big"
         data_path, index_path = (self._directory / f"{name}-{s}.db" for s in ("Data", "Index"))
         writer = _kernel.SSTableWriter(*self._described, destination, self._settings)
-        data_digest, index_digest, checksum = xxhash.xxh32(), xxhash.xxh32(), 0
         with data_path.open("xb") as data_file, index_path.open("xb") as index_file:
             while piece := writer.next_piece(runs):
                 data, index = piece
-                checksum = zlib.crc32(data, checksum)
-                data_digest.update(data)
-                index_digest.update(index)
                 data_file.write(data)
                 index_file.write(index)
         content, digests = writer.finish(), {}
         stored_length = data_path.stat().st_size
-        small = small_components(self._shape, self._settings, content, stored_length, checksum)
+        small = small_components(self._shape, self._settings, content, stored_length)
         for suffix, component in small.items():
             path = self._directory / f"{name}-{suffix}"
             path.write_bytes(component)
             digests[path] = xxhash.xxh32_intdigest(component)
-        digests |= {index_path: index_digest.intdigest(), data_path: data_digest.intdigest()}
+        digests |= {index_path: content["index_digest"], data_path: content["data_digest"]}
         validate(self._shape, name, digests, content)
         return LocalSSTable(destination, digests)
+
+
+def _blocks(run: _kernel.Run) -> Iterator[bytes]:
+    return iter(run.next_block, None)
 
 
 def _spilled(run: _kernel.Run, file: IO[bytes]) -> Iterator[bytes]:
     """Writes the run now. Its blocks are read back, and checked, when they are asked for."""
     blocks, codec = [], pa.Codec("lz4_raw")
-    for block in iter(run.next_block, None):
+    for block in _blocks(run):
         stored = codec.compress(block)
         blocks.append((file.tell(), len(stored), len(block), xxhash.xxh3_64_intdigest(stored)))
         file.write(stored)

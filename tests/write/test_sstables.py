@@ -134,6 +134,40 @@ def test_rows_are_split_at_the_tokens_and_sorted_through_spills(tmp_path, partit
         assert found == [row for key in own for row in sorted(r for r in rows if r[0] == key)]
 
 
+@pytest.mark.parametrize("rows_in_order", [0, 1, 1500, 2999, 3000])
+def test_rows_are_spilled_only_once_they_are_out_of_order(tmp_path, rows_in_order, monkeypatch):
+    spilled, spills = sstables._spilled, []
+    monkeypatch.setattr(sstables, "_spilled", lambda *given: spills.append(1) or spilled(*given))
+    keys = sorted(map(str, range(30)), key=lambda key: token_of(Partitioner.MURMUR3, key.encode()))
+    rows = [{"p": p, "c": bytes([c]), "s": int(p), "small": c} for p in keys for c in range(100)]
+    older = [row | {"small": 0} for row in rows[:rows_in_order:7] if rows_in_order < 2999]
+    given = rows[:rows_in_order] + rows[rows_in_order:][::-1] + older
+
+    built = build(tmp_path, pa.Table.from_pylist(given), memory_bytes=5000)
+
+    assert read(tmp_path).select(list(rows[0])).to_pylist() == rows
+    assert bool(spills) == (rows_in_order < 2999)
+    assert len(built) == (2 if rows_in_order == 1500 else 1)
+
+
+def test_a_bad_value_is_refused_after_rows_in_order_too(tmp_path):
+    columns = {"p": ["a"] * 5000, "c": [n.to_bytes(2) for n in range(4999)] + [None]}
+    with pytest.raises(ValueRefusedError, match="column c of row 5,000"):
+        build(tmp_path, columns, memory_bytes=5000)
+
+
+def test_a_null_in_input_of_static_columns_alone_deletes_the_value(tmp_path):
+    columns = {"p": ["a", "b", "a"], "s": [1, 2, None], "written": [1, 1, 2]}
+    build(tmp_path, columns, timestamp="written")
+    assert read(tmp_path).select(["p", "s"]).to_pylist() == [{"p": "b", "s": 2}]
+
+
+def test_a_slice_is_judged_without_the_values_that_it_is_cut_from(tmp_path):
+    texts = pa.array([b"\xff"] * 99 + ["größe".encode()]).view(pa.string())
+    build(tmp_path, {"p": texts[99:], "c": [b""]})
+    assert read(tmp_path)["p"].to_pylist() == ["größe"]
+
+
 @pytest.mark.parametrize("component", ["Data.db", "Index.db", "Filter.db", "Statistics.db"])
 def test_the_read_back_finds_a_file_that_the_disk_has_damaged(tmp_path, component, monkeypatch):
     validate = sstables.validate

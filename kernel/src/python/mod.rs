@@ -35,6 +35,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<read::PyChanges>()?;
     module.add_class::<read::PyEvents>()?;
     module.add_class::<index::PyIndex>()?;
+    module.add_class::<write::PyRows>()?;
     module.add_class::<write::PySorter>()?;
     module.add_class::<write::PyRun>()?;
     module.add_class::<write::PyMergedRuns>()?;

@@ -55,11 +55,12 @@ pub fn partition_keys(py: Python, table: &PyTable, parts: Vec<PyArray>) -> PyRes
     }
     let encoded = py.detach(|| -> Result<_> {
         let (mut output, mut key) = (PartitionColumns::new(partitioner), Vec::new());
+        let typed = columns.iter().zip(&parts);
+        let typed = typed.map(|(column, part)| encode::Encoder::new(&column.cql_type, part));
+        let encoders: Vec<_> = typed.collect();
         for row in 0..parts[0].len() {
             key.clear();
-            let typed = columns.iter().zip(&parts);
-            let typed = typed.map(|(column, part)| (&column.cql_type, part.as_ref()));
-            encode::put_partition_key(typed, row, &mut key)
+            encode::put_partition_key(encoders.iter(), row, &mut key)
                 .map_err(|(part, error)| error.at(&columns[part].name, Vec::new()))?;
             output.push(partitioner.rank(&key), &key)?;
         }

@@ -3,11 +3,10 @@
 use std::sync::Mutex;
 
 use arrow_array::cast::AsArray;
-use arrow_array::make_array;
+use arrow_array::{ArrayRef, make_array};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::PyIterator;
+use pyo3::types::{PyBytes, PyIterator};
 
 use super::PyArray;
 use super::describe::{PyLayout, PyTable, unknown};
@@ -20,13 +19,32 @@ use crate::write::Format;
 use crate::write::compress::ChunkWriter;
 use crate::write::record::Record;
 use crate::write::rows::{Batch, Input, Mode, RowEncoder};
-use crate::write::sorter::{Block, Blocks, MergedRuns, Routes, Run, Sorter};
+use crate::write::sorter::{Blocks, MergedRuns, Routes, Run, Sorter};
 use crate::write::sstable::{Clustering, SSTableWriter};
 use crate::write::tally::{Histogram, Tally};
 
 fn format(table: &PyTable, layout: &PyLayout) -> Format {
     let (table, layout) = (table.0.clone(), layout.0.clone());
     Format { table, layout }
+}
+
+/// Columns with the longest value of each, write times and TTLs. Taking them in validates them.
+#[pyclass(name = "Rows", frozen)]
+pub struct PyRows(Vec<(ArrayRef, Option<usize>)>, ArrayRef, ArrayRef);
+
+#[pymethods]
+impl PyRows {
+    #[new]
+    fn new(columns: Vec<(PyArray, Option<usize>)>, times: (PyArray, PyArray)) -> Self {
+        let arrays = columns
+            .into_iter()
+            .map(|(a, longest)| (make_array(a.0), longest));
+        Self(
+            arrays.collect(),
+            make_array(times.0.0),
+            make_array(times.1.0),
+        )
+    }
 }
 
 #[pyclass(name = "Sorter", frozen)]
@@ -39,6 +57,7 @@ impl PySorter {
         table: &PyTable,
         layout: &PyLayout,
         mode: &str,
+        has_rows: bool,
         ends: Vec<(Rank, Vec<u8>)>,
         destinations: Vec<Vec<u32>>,
     ) -> PyResult<Self> {
@@ -53,24 +72,13 @@ impl PySorter {
             ends,
             destinations,
         };
-        let sorter = Sorter::new(RowEncoder::new(format(table, layout), mode), routes);
+        let encoder = RowEncoder::new(format(table, layout), mode, has_rows);
+        let sorter = Sorter::new(encoder, routes);
         Ok(Self(format(table, layout), Mutex::new(sorter)))
     }
 
-    fn add(
-        &self,
-        py: Python,
-        columns: Vec<(PyArray, Option<usize>)>,
-        times: (PyArray, PyArray),
-        first: usize,
-        limit: usize,
-    ) -> PyResult<usize> {
-        let table = &self.0.table;
-        let (timestamps, ttls) = (make_array(times.0.0), make_array(times.1.0));
-        let arrays = columns
-            .into_iter()
-            .map(|(a, longest)| (make_array(a.0), longest));
-        let arrays: Vec<_> = arrays.collect();
+    fn add(&self, py: Python, rows: &PyRows, first: usize, limit: usize) -> PyResult<usize> {
+        let (table, PyRows(arrays, timestamps, ttls)) = (&self.0.table, rows);
         let groups = [
             &table.partition_key,
             &table.clustering,
@@ -83,7 +91,7 @@ impl PySorter {
             return Err(PyTypeError::new_err("the arrays do not fit the columns"));
         }
         let added = py.detach(|| {
-            let inputs = columns().zip(&arrays);
+            let inputs = columns().zip(arrays);
             let inputs: Vec<_> = inputs
                 .map(|(c, (a, longest))| Input::new(c, a, *longest))
                 .collect();
@@ -117,8 +125,14 @@ pub struct PyRun(Mutex<Run>);
 
 #[pymethods]
 impl PyRun {
-    fn next_block(&self, py: Python) -> Option<Vec<u8>> {
-        py.detach(|| locked(&self.0).next_block())
+    #[getter]
+    fn is_in_order(&self) -> bool {
+        locked(&self.0).is_in_order
+    }
+
+    fn next_block<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyBytes>> {
+        let run = &mut *locked(&self.0);
+        Some(PyBytes::new(py, py.detach(|| run.next_block())?))
     }
 }
 
@@ -144,11 +158,9 @@ impl PyMergedRuns {
     }
 }
 
-fn next_block(run: &Bound<PyIterator>) -> Option<Result<Block>> {
-    let block = run.clone().next()?.and_then(|block| {
-        let bytes: PyBackedBytes = block.extract()?;
-        Ok(Box::new(bytes) as Block)
-    });
+fn next_block(run: &Bound<PyIterator>) -> Option<Result<Vec<u8>>> {
+    let block = run.clone().next()?;
+    let block = block.and_then(|block| Ok(block.extract::<&[u8]>()?.to_vec()));
     Some(block.map_err(Into::into))
 }
 
@@ -168,6 +180,9 @@ struct Settings {
 #[derive(IntoPyObject)]
 struct Content {
     data_length: u64,
+    checksum: u32,
+    data_digest: u32,
+    index_digest: u32,
     chunk_entries: Vec<u8>,
     filter: Vec<u8>,
     samples: Vec<(Vec<u8>, u64)>,
@@ -185,6 +200,8 @@ struct Content {
     regular_rows: u64,
     columns_set: u64,
 }
+
+type Piece = (Py<PyBytes>, Py<PyBytes>);
 
 #[pyclass(name = "SSTableWriter", frozen)]
 pub struct PySSTableWriter(Format, Settings, Mutex<SSTableWriter>);
@@ -210,8 +227,11 @@ impl PySSTableWriter {
         Ok(Self(format, settings, Mutex::new(writer)))
     }
 
-    fn next_piece(&self, py: Python, runs: &PyMergedRuns) -> PyResult<Option<(Vec<u8>, Vec<u8>)>> {
-        Ok(py.detach(|| locked(&self.2).next_piece(&mut locked(&runs.0)))?)
+    fn next_piece(&self, py: Python, runs: &PyMergedRuns) -> PyResult<Option<Piece>> {
+        let writer = &mut *locked(&self.2);
+        let piece = py.detach(|| writer.next_piece(&mut locked(&runs.0)))?;
+        let copy = |bytes| PyBytes::new(py, bytes).unbind();
+        Ok(piece.map(|(data, index)| (copy(data), copy(index))))
     }
 
     fn finish(&self, py: Python) -> PyResult<Content> {
@@ -225,6 +245,9 @@ impl PySSTableWriter {
         let tally = &mut writer.tally;
         Ok(Content {
             data_length: writer.data.position(),
+            checksum: writer.checksum.clone().finalize(),
+            data_digest: writer.digests[0].digest(),
+            index_digest: writer.digests[1].digest(),
             chunk_entries: std::mem::take(&mut writer.data.entries),
             filter: tally.bloom_filter(settings.filter_hashes, settings.filter_bits_per_key),
             samples: std::mem::take(&mut writer.samples),

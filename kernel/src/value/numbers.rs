@@ -6,7 +6,9 @@ use crate::cursor::{Cursor, signed};
 use crate::error::{Result, refused};
 
 pub fn put_varint_text(value: &[u8], out: &mut Vec<u8>) {
-    if value.len() <= 16 {
+    if value.len() <= 8 {
+        out.extend_from_slice(itoa::Buffer::new().format(signed(value) as i64).as_bytes());
+    } else if value.len() <= 16 {
         out.extend_from_slice(itoa::Buffer::new().format(signed(value)).as_bytes());
     } else {
         out.extend_from_slice(BigInt::from_signed_bytes_be(value).to_string().as_bytes());
@@ -66,11 +68,20 @@ fn put_digits(whole: &str, more: &str, out: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
+#[inline(always)]
+fn split_at_byte(text: &str, is_mark: impl Fn(u8) -> bool) -> (&str, Option<&str>) {
+    match text.bytes().position(is_mark) {
+        Some(at) => (&text[..at], Some(&text[at + 1..])),
+        None => (text, None),
+    }
+}
+
 pub fn put_decimal(text: &str, out: &mut Vec<u8>) -> Result<()> {
-    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let (mantissa, exponent) = split_at_byte(text, |byte| byte.eq_ignore_ascii_case(&b'e'));
+    let (whole, fraction) = split_at_byte(mantissa, |byte| byte == b'.');
+    let fraction = fraction.unwrap_or_default();
     let scale = exponent
-        .parse::<i64>()
+        .map_or(Ok(0), str::parse::<i64>)
         .ok()
         .filter(|_| fraction.bytes().all(|b| b.is_ascii_digit()))
         .and_then(|exponent| (fraction.len() as i64).checked_sub(exponent))

@@ -1,5 +1,7 @@
 //! An encoded row on its way through the sort. This form lives in memory and in spill files only.
 
+use std::cmp::Ordering;
+
 use crate::sstable::row::{Life, RowHead};
 use crate::table::order;
 use crate::token::Rank;
@@ -59,6 +61,18 @@ impl Draft<'_> {
     }
 }
 
+/// For a few bytes, a loop is quicker than the call of `memcmp`.
+#[inline(always)]
+fn compare_short(bytes: &[u8], other: &[u8]) -> Ordering {
+    if bytes.len() > 12 {
+        return bytes.cmp(other);
+    }
+    match bytes.iter().zip(other).find(|(byte, other)| byte != other) {
+        Some((byte, other)) => byte.cmp(other),
+        None => bytes.len().cmp(&other.len()),
+    }
+}
+
 /// A view of the record with which the bytes begin.
 #[derive(Clone, Copy)]
 pub struct Record<'a>(pub &'a [u8]);
@@ -101,10 +115,18 @@ impl<'a> Record<'a> {
         &self.0[self.end(1)..self.end(2)]
     }
 
-    /// Records sort by this, and equal ones stand for the same row.
+    /// Equal records stand for the same row.
     #[inline(always)]
-    pub fn place(self) -> (Rank, &'a [u8], &'a [u8]) {
-        (self.rank(), self.key(), self.order())
+    pub fn compare(self, other: Self) -> Ordering {
+        let by_token = self.rank().cmp(&other.rank());
+        by_token
+            .then_with(|| compare_short(self.key(), other.key()))
+            .then_with(|| compare_short(self.order(), other.order()))
+    }
+
+    #[inline(always)]
+    pub fn shares_partition(self, other: Self) -> bool {
+        self.rank() == other.rank() && compare_short(self.key(), other.key()).is_eq()
     }
 
     #[inline(always)]

@@ -1,8 +1,6 @@
 //! Arrow rows as records that hold the cells which the same INSERT would write.
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BinaryArray, Int32Array, Int64Array};
-use arrow_buffer::{ArrowNativeType, NullBuffer, ScalarBuffer};
+use arrow_array::{ArrayRef, Int32Array, Int64Array};
 
 use super::Format;
 use super::cells::{
@@ -13,7 +11,7 @@ use crate::cursor::Cursor;
 use crate::error::{Error, Result, refused};
 use crate::sstable::row::{Deletion, Life, flags};
 use crate::table::{Column, order};
-use crate::value::encode::{put_partition_key, put_value};
+use crate::value::encode::{Encoder, Values, put_partition_key};
 use crate::value::sort_key;
 use crate::value::types::Type;
 
@@ -27,19 +25,9 @@ const LIST_EPOCH: u64 = (1_262_304_000 + 12_219_292_800) * 10_000_000;
 pub type Refusal = (Error, String);
 type Encoded<T> = std::result::Result<T, Refusal>;
 
-/// A column's values, without a downcast for each where their type allows that.
-enum Values {
-    Four(ScalarBuffer<u32>),
-    Eight(ScalarBuffer<u64>),
-    Bytes(BinaryArray),
-    Other,
-}
-
 pub struct Input<'a> {
     column: &'a Column,
-    array: &'a dyn Array,
-    nulls: Option<NullBuffer>,
-    values: Values,
+    encoder: Encoder<'a>,
     width: Option<usize>,
     /// The longest value or element that an index on the column takes.
     longest: usize,
@@ -47,18 +35,9 @@ pub struct Input<'a> {
 
 impl<'a> Input<'a> {
     pub fn new(column: &'a Column, array: &'a ArrayRef, longest: Option<usize>) -> Self {
-        let values = match column.cql_type {
-            Type::Int | Type::Float => Values::Four(words(array)),
-            Type::BigInt | Type::Double | Type::Timestamp => Values::Eight(words(array)),
-            Type::Text => Values::Bytes(array.as_string::<i32>().clone().into()),
-            Type::Blob => Values::Bytes(array.as_binary().clone()),
-            _ => Values::Other,
-        };
         Self {
             column,
-            array: array.as_ref(),
-            nulls: array.nulls().filter(|n| n.null_count() > 0).cloned(),
-            values,
+            encoder: Encoder::new(&column.cql_type, array),
             width: column.cql_type.width(),
             longest: longest.unwrap_or(usize::MAX),
         }
@@ -66,19 +45,12 @@ impl<'a> Input<'a> {
 
     #[inline(always)]
     fn is_null(&self, row: usize) -> bool {
-        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+        self.encoder.is_null(row)
     }
 
     #[inline(always)]
     fn value<'s>(&'s self, row: usize, scratch: &'s mut Vec<u8>) -> Result<&'s [u8]> {
-        scratch.clear();
-        match &self.values {
-            Values::Bytes(bytes) => return Ok(bytes.value(row)),
-            Values::Four(words) => scratch.extend(words[row].to_be_bytes()),
-            Values::Eight(words) => scratch.extend(words[row].to_be_bytes()),
-            Values::Other => put_value(&self.column.cql_type, self.array, row, scratch)?,
-        }
-        Ok(scratch)
+        self.indexable(self.encoder.value(row, scratch)?)
     }
 
     #[inline(always)]
@@ -96,11 +68,6 @@ impl<'a> Input<'a> {
     fn refuse(&self, error: Error) -> Refusal {
         (error, self.column.name.clone())
     }
-}
-
-fn words<T: ArrowNativeType>(array: &dyn Array) -> ScalarBuffer<T> {
-    let data = array.to_data();
-    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
 }
 
 /// One batch. The inputs are in the order of the table's columns.
@@ -122,6 +89,8 @@ pub enum Mode {
 
 pub struct RowEncoder {
     cells: CellEncoder,
+    /// False if the input has static columns alone.
+    has_rows: bool,
     key: Vec<u8>,
     order: Vec<u8>,
     clustering: Vec<u8>,
@@ -129,14 +98,15 @@ pub struct RowEncoder {
 }
 
 impl RowEncoder {
-    pub fn new(format: Format, mode: Mode) -> Self {
+    pub fn new(format: Format, mode: Mode, has_rows: bool) -> Self {
         let cells = CellEncoder {
             format,
             mode,
-            scratch: Vec::new(),
+            scratch: Default::default(),
         };
         Self {
             cells,
+            has_rows,
             key: Vec::new(),
             order: Vec::new(),
             clustering: Vec::new(),
@@ -154,7 +124,7 @@ impl RowEncoder {
     pub fn put(&mut self, batch: &Batch, row: usize, out: &mut Vec<u8>) -> Encoded<()> {
         self.encode_key(batch.partition_key, row)?;
         let is_deletion = self.cells.mode == Mode::DeletePartitions;
-        let has_row = !is_deletion && !is_static_only(batch, row);
+        let has_row = self.has_rows && !is_deletion && !is_static_only(batch, row);
         if has_row {
             self.encode_clustering(batch.clustering, row)?;
         }
@@ -195,13 +165,15 @@ impl RowEncoder {
     #[inline(always)]
     fn encode_key(&mut self, inputs: &[Input], row: usize) -> Encoded<()> {
         self.key.clear();
-        let parts = inputs.iter().map(|i| (&i.column.cql_type, i.array));
-        put_partition_key(parts, row, &mut self.key)
-            .map_err(|(part, error)| inputs[part].refuse(error))?;
+        put_partition_key(
+            inputs.iter().map(|input| &input.encoder),
+            row,
+            &mut self.key,
+        )
+        .map_err(|(part, error)| inputs[part].refuse(error))?;
         for input in inputs.iter().filter(|i| self.key.len() > i.longest) {
-            let value = input.value(row, &mut self.cells.scratch);
-            let checked = value.and_then(|value| input.indexable(value));
-            checked.map_err(|error| input.refuse(error))?;
+            let value = input.value(row, &mut self.cells.scratch[0]);
+            value.map_err(|error| input.refuse(error))?;
         }
         Ok(())
     }
@@ -220,7 +192,7 @@ impl RowEncoder {
                     if input.is_null(row) {
                         return Err(refused("a key cannot be null"));
                     }
-                    let value = input.indexable(input.value(row, &mut self.cells.scratch)?)?;
+                    let value = input.value(row, &mut self.cells.scratch[0])?;
                     length += value.len();
                     if length > LONGEST_KEY {
                         return Err(refused("the key is over 65,535 bytes"));
@@ -257,7 +229,7 @@ fn is_static_only(batch: &Batch, row: usize) -> bool {
 struct CellEncoder {
     format: Format,
     mode: Mode,
-    scratch: Vec<u8>,
+    scratch: [Vec<u8>; 2],
 }
 
 impl CellEncoder {
@@ -306,7 +278,7 @@ impl CellEncoder {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let layout = &self.format.layout;
-        match &input.values {
+        match &input.encoder.values {
             _ if input.is_null(row) => {
                 let (ttl, ends_at) = (0, self.format.now());
                 let tombstone = Life {
@@ -328,7 +300,7 @@ impl CellEncoder {
                 let cell = NewCell {
                     life,
                     path: None,
-                    value: input.indexable(input.value(row, &mut self.scratch)?)?,
+                    value: input.value(row, &mut self.scratch[0])?,
                     width: input.width,
                 };
                 put_cell(out, layout, liveness, cell);
@@ -366,18 +338,29 @@ impl CellEncoder {
             put_cell(out, layout, liveness, cell);
             Ok::<_, Error>(())
         };
-        // The frozen form has the elements in the order of their cells.
-        let mut frozen = Cursor::new(input.value(row, &mut self.scratch)?);
-        if let Type::Struct(fields) = &input.column.cql_type {
-            let columns = input.array.as_struct().columns();
-            put_count(out, columns.iter().filter(|c| c.is_valid(row)).count());
-            for position in 0..fields.len() as u16 {
-                if let Some(value) = frozen.element()? {
-                    put(out, &position.to_be_bytes(), value)?;
+        let (parts, [scratch, other_scratch]) = (&input.encoder.children, &mut self.scratch);
+        if let Type::Struct(_) = input.column.cql_type {
+            let fields = || parts.iter().zip(0u16..).filter(|(f, _)| !f.is_null(row));
+            put_count(out, fields().count());
+            for (field, position) in fields() {
+                put(out, &position.to_be_bytes(), field.value(row, scratch)?)?;
+            }
+            return Ok(());
+        }
+        if let Some(items) = input.encoder.ready_items(row) {
+            put_count(out, items.len());
+            for (item, position) in items.zip(0..) {
+                let first = parts[0].value(item, scratch)?;
+                match input.column.cql_type {
+                    Type::List(_) => put(out, &list_path(position), first)?,
+                    Type::Set(_) => put(out, first, &[])?,
+                    _ => put(out, first, parts[1].value(item, other_scratch)?)?,
                 }
             }
             return Ok(());
         }
+        // The frozen form has the elements in the order of their cells.
+        let mut frozen = Cursor::new(input.encoder.value(row, scratch)?);
         let count = frozen.i32()? as u64;
         put_count(out, count as usize);
         for position in 0..count {

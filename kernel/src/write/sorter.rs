@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::mem::take;
-use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
 use super::record::Record;
@@ -14,6 +13,8 @@ use crate::token::{Partitioner, Rank};
 
 /// A merge holds one block of each run.
 const BLOCK: usize = 128 << 10;
+/// Once a full run has come in order, the next are small enough to stay in the processor's cache.
+const RUN_IN_ORDER: usize = 512 << 10;
 
 /// The ring's ranges, and for each the numbers of the SSTable series that get its rows.
 pub struct Routes {
@@ -49,10 +50,14 @@ pub struct Sorter {
     records: Vec<u8>,
     entries: Vec<Entry>,
     spare: Spare,
+    /// Whether every record so far has come in order.
+    is_in_order: bool,
+    /// The destination and the bytes of the record that ended the last run.
+    last: Option<(u32, Vec<u8>)>,
     pub rows_by_range: Vec<u64>,
 }
 
-/// The buffers of a run that has been spilled. Filling them again spares the page faults.
+/// The buffers of a run that has been read. Filling them again spares the page faults.
 type Spare = Arc<Mutex<(Vec<u8>, Vec<Entry>)>>;
 
 impl Sorter {
@@ -64,6 +69,8 @@ impl Sorter {
             records: Vec::new(),
             entries: Vec::new(),
             spare: Spare::default(),
+            last: None,
+            is_in_order: true,
         }
     }
 
@@ -88,7 +95,8 @@ impl Sorter {
         // Offsets have 32 bits.
         let limit = limit.min(1 << 31);
         for row in first..batch.timestamps.len() {
-            if self.records.len() + size_of_val(self.entries.as_slice()) > limit {
+            let held = self.records.len() + size_of_val(self.entries.as_slice());
+            if held > limit || (held > RUN_IN_ORDER && self.is_in_order && self.last.is_some()) {
                 return Ok(row);
             }
             let start = self.records.len();
@@ -100,6 +108,7 @@ impl Sorter {
                 let range = self.routes.range_of(record);
                 self.rows_by_range[range] += u64::from(offset == start);
                 for &destination in &self.routes.destinations[range] {
+                    self.is_in_order = self.is_in_order && self.follows(destination, record);
                     self.entries.push(Entry {
                         destination,
                         offset: offset as u32,
@@ -113,22 +122,41 @@ impl Sorter {
         Ok(batch.timestamps.len())
     }
 
+    #[inline]
+    fn follows(&self, destination: u32, record: Record) -> bool {
+        let (before, bytes) = match (self.entries.last(), &self.last) {
+            (Some(entry), _) => (entry.destination, &self.records[entry.offset as usize..]),
+            (None, Some((before, bytes))) => (*before, bytes.as_slice()),
+            (None, None) => return true,
+        };
+        let order = before.cmp(&destination);
+        order.then_with(|| Record(bytes).compare(record)).is_le()
+    }
+
     /// Hands over all that it holds.
     pub fn sort(&mut self) -> Run {
-        self.encoder.forget();
         let records = take(&mut self.records);
         let mut entries = take(&mut self.entries);
-        entries.sort_unstable_by_key(|e| {
-            let place = u128::from(e.rank) << 64 | u128::from(e.order);
-            (e.destination, place)
-        });
-        // Where the hints got a partition right, this is one pass over it.
-        for partition in
-            entries.chunk_by_mut(|a, b| (a.destination, a.rank) == (b.destination, b.rank))
-        {
-            partition.sort_unstable_by_key(|e| Record(&records[e.offset as usize..]).place());
+        let record = |entry: &Entry| Record(&records[entry.offset as usize..]);
+        if self.is_in_order {
+            let last = entries.last();
+            self.last = last.map(|entry| (entry.destination, record(entry).bytes().to_vec()));
+        } else {
+            self.encoder.forget();
+            entries.sort_unstable_by_key(|e| {
+                let place = u128::from(e.rank) << 64 | u128::from(e.order);
+                (e.destination, place)
+            });
+            // Where the hints got a partition right, this is one pass over it.
+            for partition in
+                entries.chunk_by_mut(|a, b| (a.destination, a.rank) == (b.destination, b.rank))
+            {
+                partition.sort_unstable_by(|a, b| record(a).compare(record(b)));
+            }
         }
         Run {
+            is_in_order: self.is_in_order,
+            block: Vec::new(),
             records,
             entries,
             next: 0,
@@ -148,25 +176,25 @@ fn order_hint(order: &[u8]) -> u64 {
 }
 
 pub struct Run {
+    /// Whether its records, and those of all runs before it, came in order.
+    pub is_in_order: bool,
+    block: Vec<u8>,
     records: Vec<u8>,
     entries: Vec<Entry>,
     next: usize,
     spare: Spare,
 }
 
-impl Drop for Run {
-    fn drop(&mut self) {
-        if let Ok(mut spare) = self.spare.lock() {
-            *spare = (take(&mut self.records), take(&mut self.entries));
-        }
-    }
-}
-
 impl Run {
     /// A destination's number, then some of its records.
-    pub fn next_block(&mut self) -> Option<Vec<u8>> {
-        let destination = self.entries.get(self.next)?.destination;
-        let mut block = Vec::with_capacity(BLOCK + BLOCK / 8);
+    pub fn next_block(&mut self) -> Option<&[u8]> {
+        let Some(&Entry { destination, .. }) = self.entries.get(self.next) else {
+            self.block = Vec::new();
+            *self.spare.lock().ok()? = (take(&mut self.records), take(&mut self.entries));
+            return None;
+        };
+        let block = &mut self.block;
+        block.clear();
         block.extend(destination.to_le_bytes());
         while let Some(entry) = self.entries.get(self.next)
             && entry.destination == destination
@@ -179,13 +207,12 @@ impl Run {
     }
 }
 
-pub type Block = Box<dyn Deref<Target = [u8]> + Send>;
-pub type Blocks = Box<dyn Iterator<Item = Result<Block>> + Send>;
+pub type Blocks = Box<dyn Iterator<Item = Result<Vec<u8>>> + Send>;
 
 struct Head {
     destination: u32,
     rank: Rank,
-    block: Block,
+    block: Vec<u8>,
     position: usize,
     rest: Blocks,
 }
@@ -216,7 +243,7 @@ impl Ord for Head {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         let by_token = (other.destination, other.rank).cmp(&(self.destination, self.rank));
-        by_token.then_with(|| other.record().place().cmp(&self.record().place()))
+        by_token.then_with(|| other.record().compare(self.record()))
     }
 }
 
@@ -244,7 +271,7 @@ impl MergedRuns {
             let mut head = Head {
                 destination: 0,
                 rank: 0,
-                block: Box::new(Vec::new()),
+                block: Vec::new(),
                 position: 0,
                 rest,
             };

@@ -1,5 +1,7 @@
 //! Sorted records as one SSTable's Data.db and Index.db.
 
+use xxhash_rust::xxh32::Xxh32;
+
 use super::Format;
 use super::cells::{put_count, put_liveness, put_presence};
 use super::compress::ChunkWriter;
@@ -52,6 +54,9 @@ pub struct SSTableWriter {
     size_limit: u64,
     index_interval: usize,
     pub data: ChunkWriter,
+    /// The CRC of Data.db, and the digests of Data.db and Index.db that an upload states.
+    pub checksum: crc32fast::Hasher,
+    pub digests: [Xxh32; 2],
     /// Finished entries, for the caller to take.
     index: Vec<u8>,
     index_taken: u64,
@@ -86,6 +91,8 @@ impl SSTableWriter {
             size_limit,
             index_interval,
             data,
+            checksum: crc32fast::Hasher::new(),
+            digests: [Xxh32::new(0), Xxh32::new(0)],
             index: Vec::new(),
             index_taken: 0,
             tally,
@@ -103,14 +110,18 @@ impl SSTableWriter {
     }
 
     /// The next bytes of Data.db and of Index.db. It ends with the destination, or when full.
-    pub fn next_piece(&mut self, runs: &mut MergedRuns) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+    pub fn next_piece(&mut self, runs: &mut MergedRuns) -> Result<Option<(&[u8], &[u8])>> {
         if self.is_finished {
             return Ok(None);
         }
+        self.index_taken += self.index.len() as u64;
+        self.index.clear();
+        self.data.stored.clear();
         while !self.is_finished && self.data.stored.len() + self.index.len() < PIECE {
             let next = runs.peek().filter(|(to, _)| *to == self.destination);
             let next = next.map(|(_, record)| record);
-            if self.is_in_partition && next.is_none_or(|r| r.key() != Record(&self.current).key()) {
+            let current = Record(&self.current);
+            if self.is_in_partition && next.is_none_or(|next| !next.shares_partition(current)) {
                 self.end_partition();
             }
             match next {
@@ -123,9 +134,10 @@ impl SSTableWriter {
             }
             self.data.flush(self.is_finished)?;
         }
-        self.index_taken += self.index.len() as u64;
-        let data = std::mem::take(&mut self.data.stored);
-        Ok(Some((data, std::mem::take(&mut self.index))))
+        self.checksum.update(&self.data.stored);
+        self.digests[0].update(&self.data.stored);
+        self.digests[1].update(&self.index);
+        Ok(Some((&self.data.stored, &self.index)))
     }
 
     fn is_full(&self) -> bool {
@@ -138,7 +150,7 @@ impl SSTableWriter {
             runs.advance()?;
             let current = Record(&self.current);
             match runs.peek() {
-                Some((to, next)) if to == self.destination && next.place() == current.place() => {
+                Some((to, next)) if to == self.destination && next.compare(current).is_eq() => {
                     if next.bytes() != current.bytes() {
                         self.scratch.clear();
                         self.joiner

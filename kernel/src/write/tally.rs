@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::error::Result;
 use crate::index::bloom;
 use crate::sstable::row::{Cell, CellSink, Deletion, Life, NEVER, StoredColumn};
-use crate::token::murmur3;
+use crate::token::{murmur3, signed_word};
 
 /// The sketch of the keys has 2^13 registers, as Cassandra's own must have to be merged with it.
 const SKETCH_BITS: u32 = 13;
@@ -164,11 +164,7 @@ fn murmur2(key: &[u8]) -> u64 {
         hash = (hash ^ mixed).wrapping_mul(M);
     }
     if !tail.is_empty() {
-        let spread = tail
-            .iter()
-            .zip(0..)
-            .map(|(&b, n)| (b as i8 as u64) << (8 * n));
-        hash = spread.fold(hash, |hash, bits| hash ^ bits).wrapping_mul(M);
+        hash = (hash ^ signed_word(tail)).wrapping_mul(M);
     }
     fold(fold(hash).wrapping_mul(M))
 }
