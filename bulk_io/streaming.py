@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 
 import pyarrow as pa
 
@@ -94,14 +94,10 @@ def in_order(
             ahead.join()
 
 
-class _IpcFile:
-    """Batches as the bytes of an Arrow IPC stream. Cleans up once, however the stream ends."""
+class _Stream:
+    """Cleans up once, however the batches end."""
 
-    closed = False
-
-    def __init__(
-        self, schema: pa.Schema, batches: Generator[pa.RecordBatch], cleanup: Callable[[], None]
-    ) -> None:
+    def __init__(self, batches: Generator[pa.RecordBatch], cleanup: Callable[[], None]) -> None:
         def finish() -> None:
             try:
                 batches.close()
@@ -109,21 +105,36 @@ class _IpcFile:
                 cleanup()
 
         self.finish = weakref.finalize(self, finish)
-        self._messages = (part.serialize() for part in chain([schema], batches))
-        self._unread = memoryview(b"")
+        self._batches = batches
         self._complete = False
 
+    def take(self) -> pa.RecordBatch | None:
+        if self._complete:
+            return None
+        if not self.finish.alive:
+            raise UsageError("This read failed or was closed before its end. Start a new one.")
+        batch = None
+        try:
+            batch = next(self._batches, None)
+            self._complete = batch is None
+        finally:
+            if batch is None:
+                self.finish()
+        return batch
+
+
+class _IpcFile:
+    """Batches as the bytes of an Arrow IPC stream."""
+
+    closed = False
+
+    def __init__(self, schema: pa.Schema, stream: _Stream) -> None:
+        self._stream = stream
+        self._unread = memoryview(schema.serialize())
+
     def read(self, size: int) -> memoryview:
-        if size and not self._unread and not self._complete:
-            if not self.finish.alive:
-                raise UsageError("This read failed or was closed before its end. Start a new one.")
-            try:
-                self._unread = memoryview(next(self._messages))
-            except StopIteration:
-                self._complete = True
-            finally:
-                if not self._unread:
-                    self.finish()
+        if size and not self._unread and (batch := self._stream.take()) is not None:
+            self._unread = memoryview(batch.serialize())
         taken, self._unread = self._unread[:size], self._unread[size:]
         return taken
 
@@ -131,16 +142,23 @@ class _IpcFile:
 class ClosingReader(pa.ipc.RecordBatchStreamReader):  # type: ignore[misc]
     """Calls `cleanup` at the end, on an error, on close() and when it is dropped.
 
-    RecordBatchReader.from_batches would save a copy, but its close() tells nobody, and the IPC
-    reader is the only one that pyarrow lets us subclass.
+    The close() of RecordBatchReader.from_batches tells nobody, and the IPC reader is the only one
+    that pyarrow lets us subclass. Only native consumers pay for the copy into that form.
     """
 
     def __init__(
         self, schema: pa.Schema, batches: Generator[pa.RecordBatch], cleanup: Callable[[], None]
     ) -> None:
-        file = _IpcFile(schema, batches, cleanup)
-        self._finish = file.finish
-        super().__init__(pa.PythonFile(file, mode="r"))
+        self._stream = _Stream(batches, cleanup)
+        super().__init__(pa.PythonFile(_IpcFile(schema, self._stream), mode="r"))
+
+    def read_next_batch(self) -> pa.RecordBatch:
+        if (batch := self._stream.take()) is None:
+            raise StopIteration
+        return batch
+
+    def read_all(self) -> pa.Table:
+        return pa.Table.from_batches(iter(self), self.schema)
 
     def close(self) -> None:
-        self._finish()
+        self._stream.finish()

@@ -18,6 +18,7 @@ from bulk_io.sources.model import ByteFile
 _FETCH_THREADS = 16
 _CACHED_BYTES = 32 << 20
 _MOST_BYTES_AHEAD = 1 << 20
+_LARGEST_REUSED_BLOCK = 30 << 20
 _SMALL_FILE = 4 * PAGE_SIZE
 
 _PageName = tuple[str, str, int, int]
@@ -131,5 +132,8 @@ def fetch_pool() -> ThreadPoolExecutor:
 
 @cache
 def _pool_of(process_id: int) -> ThreadPoolExecutor:
+    # Once glibc has seen a block this large freed, it reuses smaller ones. Until then it hands each
+    # fetch's buffer back to the system, and page faults take a tenth of a read.
+    bytes(_LARGEST_REUSED_BLOCK)
     # Spark forks its workers, and threads do not survive a fork.
     return ThreadPoolExecutor(_FETCH_THREADS, thread_name_prefix=f"fetch-{process_id}")

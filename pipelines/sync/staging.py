@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import lru_cache
-from itertools import chain
 from pathlib import Path
 from uuid import uuid4
 
@@ -100,15 +99,15 @@ class Folder:
         """Under names of their own, so that a task which runs twice harms nothing."""
         written = []
         groups = row_groups(batches)
-        for first in groups:
+        while (group := next(groups, None)) is not None:
             name, rows = f"{kind}-{uuid4().hex}.parquet", 0
             with self._opened() as (files, path), files.open_output_stream(f"{path}/{name}") as out:
-                with parquet_writer(out, first) as writer:
-                    for group in chain([first], groups):
+                with parquet_writer(out, group) as writer:
+                    while group is not None:
                         writer.write_table(group)
                         rows += group.num_rows
-                        if out.tell() >= _FILE_BYTES:
-                            break
+                        del group  # before the next one is built
+                        group = next(groups, None) if out.tell() < _FILE_BYTES else None
                 written.append(Written(name, rows, out.tell()))
         return written
 
