@@ -38,7 +38,7 @@ def main() -> int:
         report.write_json(saved, rows, results, verdicts)
     report.print_tables(results, verdicts)
     report.write_chart(options.out / "results.svg", rows, results)
-    ours_failed = any(result.failure and result.contender == "ringsync" for result in results)
+    ours_failed = any(result.failure and result.is_ours for result in results)
     return int(ours_failed or not all(verdict.is_met for verdict in verdicts))
 
 

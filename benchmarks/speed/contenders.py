@@ -120,9 +120,11 @@ def cqlite(dataset: Dataset) -> None:
         database.export_parquet(query, str(OUT / "rows.parquet"), row_group_size=131_072)
 
 
-def sstables(dataset: Dataset) -> None:
-    """Sorts, encodes, hashes, and reads back to validate."""
+def sstables(dataset: Dataset, order: str = "sorted") -> None:
+    """Encodes, sorts, hashes, and reads back to validate."""
     rows, options = _in_memory(dataset), WriteOptions()
+    if order == "shuffled":
+        rows = rows.take(np.random.default_rng(1).permutation(len(rows)))
     schema = open_source(dataset.directories, schema=dataset.schema_file).schema(dataset.name)
     with _timed():
         shape = fit_input(schema, Partitioner.MURMUR3, rows.schema, options, time.time_ns() // 1000)

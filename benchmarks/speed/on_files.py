@@ -44,10 +44,12 @@ def race_on_files(race: Race, table: str, rows: int) -> Iterator[Result]:
     )
     yield from _alone(race, f"{table}, a tenth of the rows", Dataset(table, rows // 10))
     peer = with_cassandra("TimeWriter", table, create_statement(table), rows, OUT)
+    written = partial(digest_of, one, [OUT])
     yield from race.run(
         f"{table}, writing SSTables",
         [
-            Contender("ringsync", command("sstables", one), partial(digest_of, one, [OUT])),
+            Contender("ringsync", command("sstables", one), written),
+            Contender("ringsync, shuffled", command("sstables", one, "shuffled"), written),
             Contender("CQLSSTableWriter", peer, partial(digest_of, one, [OUT / "timed"])),
         ],
         expected,
