@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass
+from struct import iter_unpack
 from uuid import UUID
 
 from bulk_io import _kernel
@@ -133,7 +134,7 @@ def _wrap(number: int, bits: int) -> int:
 
 
 def _stats(reader: Reader, version: str) -> Stats:
-    partitions = sum(reader.unpack("qq")[1] for _ in range(reader.integer(4)))
+    partitions = sum(count for _, count in iter_unpack(">qq", reader.take(16 * reader.integer(4))))
     reader.take(16 * reader.integer(4))  # cells in each partition
     upper_bound = reader.unpack("qi")
     min_timestamp, max_timestamp, min_deletion_time = reader.unpack("qqI")
