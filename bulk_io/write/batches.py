@@ -67,8 +67,8 @@ class InputBatch:
 
     def _converted(self, shape: Shape, name: str, convert: Callable[..., pa.Array]) -> pa.Array:
         array = self.rows[name]
-        if array.get_total_buffer_size() > 2 * array.nbytes:
-            # The kernel validates all that a slice is cut from, and would do so for each slice.
+        if pa.types.is_nested(array.type) or array.get_total_buffer_size() > 2 * array.nbytes:
+            # The kernel would validate all that a slice is cut from, and for each slice again.
             array = pa.concat_arrays([array])
         try:
             return convert(array)

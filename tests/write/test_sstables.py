@@ -168,6 +168,13 @@ def test_a_slice_is_judged_without_the_values_that_it_is_cut_from(tmp_path):
     assert read(tmp_path)["p"].to_pylist() == ["größe"]
 
 
+def test_bad_text_in_a_later_slice_of_a_list_is_refused_by_its_row(tmp_path):
+    texts = pa.array([b"ok"] * 1000 + [b"\xff"]).view(pa.string())
+    names = pa.ListArray.from_arrays(range(1002), texts)
+    with pytest.raises(ValueRefusedError, match="column names of row 1,001"):
+        build(tmp_path, {"p": ["a"] * 1001, "c": [b""] * 1001, "names": names})
+
+
 @pytest.mark.parametrize("component", ["Data.db", "Index.db", "Filter.db", "Statistics.db"])
 def test_the_read_back_finds_a_file_that_the_disk_has_damaged(tmp_path, component, monkeypatch):
     validate = sstables.validate
