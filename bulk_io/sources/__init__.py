@@ -30,6 +30,7 @@ def open_source(
     datacenter: str | None = None,
     schema: str | os.PathLike[str] | None = None,
     snapshot: str | None = None,
+    same_ring: bool = False,
     snapshot_ttl: timedelta | None = DEFAULT_SNAPSHOT_TTL,
     dropped_columns: StatedDrops | None = None,
     connection: Connection | None = None,
@@ -43,6 +44,7 @@ def open_source(
         datacenter: The local one, where there are several.
         schema: A CQL file, in place of the schema that the source has.
         snapshot: The name of an existing snapshot or Medusa backup to read.
+        same_ring: States that the ring has not changed since that snapshot of a Sidecar's.
         snapshot_ttl: When Cassandra clears a new snapshot by itself.
         dropped_columns: Drop times by table and column, where the source cannot give them.
         connection: TLS, credentials, addresses and limits for the Sidecars.
@@ -77,6 +79,7 @@ def open_source(
         snapshot_ttl=snapshot_ttl,
         dropped_columns=dropped_columns or {},
         cql=cql,
+        same_ring=same_ring,
     )
 
 

@@ -36,7 +36,11 @@ _EXPECTED_PARTITIONS = 25
 _REQUESTS_AT_ONCE = 16
 _GONE = re.compile(r"(?:LEFT|removed),.*,(\d{1,14})")
 _UUID_EPOCH = datetime(1582, 10, 15, tzinfo=UTC)
-_REMEDY = "Take a new snapshot, or read this one from the directories of all nodes of that time."
+_REMEDY = (
+    "Name no snapshot, so that a new one is taken, or read this one from the directories of all "
+    "nodes of that time. If the ring has not changed since it was taken, set `same_ring` "
+    "(--same-ring)."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -74,18 +78,20 @@ def check_ring(
     """Fails where today's replicas may lack rows. `left` is None if gossip cannot be read."""
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE, thread_name_prefix="ringsync-ring") as pool:
         files = _Files(snapshot, pool)
-        earliest = _earliest_time(snapshot, files.stats())
+        earliest = _earliest_time(snapshot, files.stats)
         later = [each for each in left or () if each.at >= earliest]
         _check_departures(snapshot, later, level, datacenter)
-        edges = list(_edges(snapshot, node_tokens, files.partitions_in_ring()))
+        # At least as many as one file has. Until a cleanup, that may span more than its node owns.
+        partitions = max((stats.partitions for stats in files.stats), default=0)
+        edges = list(_edges(snapshot, node_tokens, partitions))
         for edge, is_bare in zip(edges, pool.map(files.lack, edges), strict=True):
             if is_bare:
                 pool.shutdown(cancel_futures=True)
                 raise SourceError(
                     f"{_subject(snapshot)} has no row in the tokens {edge[0]} on their replicas, "
-                    f"where at least {_EXPECTED_PARTITIONS} partitions are to be expected. Other "
-                    "nodes held them when it was taken: a node has left or moved since, or the "
-                    f"replication has changed. {_REMEDY}"
+                    f"where at least {_EXPECTED_PARTITIONS} partitions are to be expected. It "
+                    "seems that other nodes held them when it was taken: a node has left or moved "
+                    f"since, or the replication has changed. {_REMEDY}"
                 )
     if left is None or earliest < datetime.now(UTC) - GOSSIP_MEMORY:
         _log.warning(
@@ -131,7 +137,7 @@ def _earliest_time(snapshot: TableSnapshot, stats: Iterable[Stats]) -> datetime:
 
 
 def _edges(
-    snapshot: TableSnapshot, node_tokens: Collection[Token], partitions: float
+    snapshot: TableSnapshot, node_tokens: Collection[Token], partitions: int
 ) -> Iterator[list[TokenRange]]:
     """The tokens on either side of each node's. Whatever a node gains begins or ends at one."""
     partitioner = snapshot.ring.partitioner
@@ -150,29 +156,8 @@ class _Files:
 
     def __init__(self, snapshot: TableSnapshot, pool: ThreadPoolExecutor) -> None:
         self._snapshot, self._fetcher = snapshot, Fetcher()
-        pending = {
-            node: pool.map(self._read_stats, replica.sstables)
-            for node, replica in snapshot.replicas.items()
-        }
-        self._stats = {node: list(filter(None, stats)) for node, stats in pending.items()}
-
-    def stats(self) -> list[Stats]:
-        return [each for stats in self._stats.values() for each in stats]
-
-    def partitions_in_ring(self) -> float:
-        """A low estimate, from one file: the same partition can be in many."""
-        ring = self._snapshot.ring
-        if ring.partitioner not in INTEGER_BOUNDS:
-            return 0
-        least, greatest = INTEGER_BOUNDS[ring.partitioner]
-        shares = dict.fromkeys(self._stats, 0.0)
-        for part in ring.ranges:
-            start, end = part.tokens.start, part.tokens.end
-            width = int(greatest if end is None else end) - int(least if start is None else start)
-            for node in shares.keys() & {node.id for node in part.replicas}:
-                shares[node] += width / (greatest - least)
-        counts = ((each.partitions, node) for node in shares for each in self._stats[node])
-        return max((count / shares[node] for count, node in counts), default=0)
+        sstables = [each for replica in snapshot.replicas.values() for each in replica.sstables]
+        self.stats = list(filter(None, pool.map(self._read_stats, sstables)))
 
     def lack(self, ranges: Sequence[TokenRange]) -> bool:
         """Whether each of these tokens has a replica that answered, and none has a partition."""

@@ -61,6 +61,7 @@ class SidecarSource:
     snapshot_ttl: timedelta | None
     dropped_columns: StatedDrops
     cql: CqlLogin | None
+    same_ring: bool = False
     _made: dict[tuple[str, str], set[Member]] = field(default_factory=dict, repr=False)
     """By keyspace and name, the nodes that may hold each snapshot made here."""
 
@@ -132,6 +133,8 @@ class SidecarSource:
         stored, schema, topology = self._locate(table)
         find = partial(find_snapshot, table=stored, name=name)
         snapshot = self._gather(schema, topology, check_snapshot_name(name), find)
+        if self.same_ring:
+            return snapshot
         try:
             left = self.cluster.ask(departures)
         except SourceError:

@@ -206,6 +206,7 @@ class ReadOptions(ConnectionOptions):
     consistencylevel: Level = Consistency.LOCAL_QUORUM
     snapshotname: str | None = None
     createsnapshot: bool = True
+    same_ring: bool = False
     clearsnapshotstrategy: str = "oncompletionorttl 2d"
     dropped_columns: Annotated[dict[str, DropTime] | None, BeforeValidator(_from_json)] = None
     columns: ColumnNames | None = None
@@ -260,6 +261,7 @@ class ReadOptions(ConnectionOptions):
             "datacenter": self.dc,
             "schema": self.schema_file,
             "snapshot": None if self.new_snapshot_name else self.snapshotname,
+            "same_ring": self.same_ring,
         }
         if self.dropped_columns is not None:
             options["dropped_columns"] = {"*": self.dropped_columns}

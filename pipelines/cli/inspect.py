@@ -34,6 +34,7 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     datacenter: named.Datacenter = None,
     snapshot: named.Snapshot = None,
+    same_ring: named.SameRing = False,
     dropped: named.Dropped = None,
     config_file: named.ConfigFile = None,
 ) -> None:
@@ -45,7 +46,13 @@ def inspect(
 
     instant = epoch_seconds(as_of)
     source = named.open_named(
-        sources, config_file, dropped, schema=schema, snapshot=snapshot, datacenter=datacenter
+        sources,
+        config_file,
+        dropped,
+        schema=schema,
+        snapshot=snapshot,
+        same_ring=same_ring,
+        datacenter=datacenter,
     )
     frozen = source.snapshot(table)
     try:

@@ -64,6 +64,7 @@ def read(
     ] = None,
     datacenter: named.Datacenter = None,
     snapshot: named.Snapshot = None,
+    same_ring: named.SameRing = False,
     dropped: named.Dropped = None,
     config_file: named.ConfigFile = None,
 ) -> None:
@@ -86,6 +87,7 @@ def read(
         dropped,
         schema=schema,
         snapshot=snapshot,
+        same_ring=same_ring,
         consistency=consistency,
         datacenter=datacenter,
     )

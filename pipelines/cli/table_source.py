@@ -34,6 +34,9 @@ Snapshot = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Use this existing snapshot or Medusa backup."),
 ]
+SameRing = Annotated[
+    bool, typer.Option("--same-ring", help="State that the ring has not changed since --snapshot.")
+]
 Datacenter = Annotated[
     str | None, typer.Option(metavar="NAME", help="The local one, where there are several.")
 ]

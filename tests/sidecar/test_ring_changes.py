@@ -57,6 +57,10 @@ def test_a_node_joins_and_leaves(exclusive_sandbox, cql, monkeypatch, caplog):
             with pytest.raises(SourceError, match=r"before a node left the ring \(127.0.0.4"):
                 keys(table, of_four)
         assert keys(copied, of_four) == list(range(counts[copied]))
+        of_today = take_snapshot(sandbox, large)  # of a quiet table, so its files are older
+        with pytest.raises(SourceError, match="set `same_ring`"):
+            keys(large, of_today)
+        assert keys(large, of_today, same_ring=True) == list(range(MANY))
         with pytest.raises(SourceError, match=r"ALL cannot be met.*A lower consistency level"):
             keys(copied, of_four, consistency="ALL")
 

@@ -82,6 +82,12 @@ def test_nodes_that_gossip_has_forgotten_show_in_the_files(tmp_path, seed, facto
         read_under(snapshot, without(tokens, *NODES[: 2 * factor - 1]), factor)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_files_that_span_more_than_their_node_owns_are_no_sign(tmp_path, seed):
+    tokens = random_tokens(seed, vnodes=16)
+    assert read_under(snapshot_of(tmp_path, tokens, 5, 3000), tokens, 1) == 3000
+
+
 @pytest.mark.parametrize("step", [-(2**58), 2**58])
 def test_a_node_that_has_moved_shows_in_the_files(tmp_path, step):
     tokens = {node: [n * 2**61 - 2**62] for n, node in enumerate(NODES)}
