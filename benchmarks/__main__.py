@@ -22,7 +22,7 @@ def main() -> int:
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
-        "--seconds", type=float, default=15, help="a contender that has used these is not repeated"
+        "--seconds", type=float, default=75, help="a contender that has used these is not repeated"
     )
     parser.add_argument("--out", type=Path, default=Path(__file__).parent, help="a directory")
     options = parser.parse_args()
@@ -38,8 +38,8 @@ def main() -> int:
         report.write_json(saved, rows, results, verdicts)
     report.print_tables(results, verdicts)
     report.write_chart(options.out / "results.svg", rows, results)
-    ours_failed = any(result.failure and result.is_ours for result in results)
-    return int(ours_failed or not all(verdict.is_met for verdict in verdicts))
+    # Any failure counts, since a limit cannot be judged without its contenders.
+    return int(any(r.failure for r in results) or not all(v.is_met for v in verdicts))
 
 
 def _races(options: argparse.Namespace) -> Iterator[Result]:

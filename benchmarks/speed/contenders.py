@@ -4,12 +4,14 @@ python -m benchmarks.speed.contenders NAME TABLE ROWS SSTABLES REPLICAS [ARGUMEN
 """
 
 import gc
+import io
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
+from typing import BinaryIO
 from uuid import uuid4
 
 import numpy as np
@@ -34,11 +36,11 @@ from bulk_io.write.sstables import Routes, SSTableBuilder
 
 
 @contextmanager
-def _timed() -> Iterator[None]:
+def _timed(less: float = 0) -> Iterator[None]:
     gc.freeze()  # a first collection would walk all that the imports made
     cpu, wall = time.process_time(), time.perf_counter()
     yield
-    print("timed", time.process_time() - cpu, time.perf_counter() - wall)
+    print("timed", time.process_time() - cpu - less, time.perf_counter() - wall - less)
 
 
 def _tasks(dataset: Dataset, splits: int) -> list[ReadTask]:
@@ -90,15 +92,23 @@ def floor(dataset: Dataset) -> None:
     """Reading, checksums, LZ4 and our own Parquet encoding, with the rows decoded beforehand."""
     from zlib_ng.zlib_ng import crc32  # the processor's instruction, as in the kernel
 
+    def unpack(file: BinaryIO, sizes: list[int]) -> None:
+        for size in sizes:
+            chunk = memoryview(file.read(size))
+            assert crc32(chunk[:-4]) == int.from_bytes(chunk[-4:])
+            codec.decompress(chunk[4:-4], int.from_bytes(chunk[:4], "little"))
+
     rows, codec = _in_memory(Dataset(dataset.table, dataset.rows)), pa.Codec("lz4_raw")
     chunks = {file: _chunk_sizes(file) for file in dataset.data_files}
-    with _timed():
+    # The interpreter's share of that loop is not part of the floor. Chunks of one byte show it.
+    tiny = (1).to_bytes(4, "little") + codec.compress(b"x", asbytes=True)
+    tiny += crc32(tiny).to_bytes(4)
+    count, started = sum(map(len, chunks.values())), time.process_time()
+    unpack(io.BytesIO(tiny * count), [len(tiny)] * count)
+    with _timed(less=time.process_time() - started):
         for path, sizes in chunks.items():
             with path.open("rb", buffering=1 << 20) as file:
-                for size in sizes:
-                    chunk = memoryview(file.read(size))
-                    assert crc32(chunk[:-4]) == int.from_bytes(chunk[-4:])
-                    codec.decompress(chunk[4:-4], int.from_bytes(chunk[:4], "little"))
+                unpack(file, sizes)
         with (OUT / "rows.parquet").open("wb") as out:
             write_parquet(rows.schema, rows.to_batches(), out)
 
@@ -120,11 +130,14 @@ def cqlite(dataset: Dataset) -> None:
         database.export_parquet(query, str(OUT / "rows.parquet"), row_group_size=131_072)
 
 
-def sstables(dataset: Dataset, order: str = "sorted") -> None:
+def sstables(dataset: Dataset, order: str) -> None:
     """Encodes, sorts, hashes, and reads back to validate."""
-    rows, options = _in_memory(dataset), WriteOptions()
+    rows, random = _in_memory(dataset), np.random.default_rng(1)
     if order == "shuffled":
-        rows = rows.take(np.random.default_rng(1).permutation(len(rows)))
+        rows = rows.take(random.permutation(len(rows)))
+    # A write time for each row, within one day, as the peer has.
+    times = 1_700_000_000_000_000 + random.integers(86_400_000_000, size=len(rows))
+    rows, options = rows.append_column("written", [times]), WriteOptions(timestamp="written")
     schema = open_source(dataset.directories, schema=dataset.schema_file).schema(dataset.name)
     with _timed():
         shape = fit_input(schema, Partitioner.MURMUR3, rows.schema, options, time.time_ns() // 1000)

@@ -51,10 +51,6 @@ class Result:
         return statistics.median(sample[quantity] for sample in self.samples)
 
     @property
-    def is_ours(self) -> bool:
-        return self.contender.startswith("ringsync")
-
-    @property
     def all_cpu(self) -> float:
         return sum(self.median(name) for name in self.samples[0] if name.endswith("cpu"))
 

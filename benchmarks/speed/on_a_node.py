@@ -18,6 +18,8 @@ from benchmarks.speed.jvm import FAST_JVM, with_driver
 from benchmarks.speed.measure import OUT, Contender, Race, Result
 from benchmarks.speed.on_files import digest_of
 from bulk_io.export import write_parquet
+from bulk_io.read.merge import BATCH_ROWS
+from bulk_io.sources import open_source
 from bulk_io.testing.cql import connect, temporary_keyspace
 from bulk_io.testing.node import SandboxNode
 from bulk_io.testing.process import Daemon
@@ -80,8 +82,12 @@ def _race(race: Race, dataset: Dataset, node: SandboxNode, cql: Session) -> Iter
 
     parquet = peers.WORK / "input.parquet"
     with parquet.open("wb") as file:
-        rows = bulk_io.read(dataset.directories, dataset.name, schema=dataset.schema_file)
-        write_parquet(rows.schema, rows, file)
+        source = open_source(dataset.directories, schema=dataset.schema_file)
+        # In the order of the keys, as the inserts have them. That of the tokens would spare a sort.
+        key = [(column.name, "ascending") for column in source.schema(dataset.name).primary_key]
+        rows = bulk_io.read(source, dataset.name).read_all().sort_by(key)
+        write_parquet(rows.schema, rows.to_batches(BATCH_ROWS), file)
+        del rows
     target = ("--to", node.sidecar_url, "--table", dataset.name)
     writers = {
         "ringsync": [*_RINGSYNC, "write", str(parquet), *target],

@@ -43,17 +43,18 @@ def race_on_files(race: Race, table: str, rows: int) -> Iterator[Result]:
         expected,
     )
     yield from _alone(race, f"{table}, a tenth of the rows", Dataset(table, rows // 10))
-    peer = with_cassandra("TimeWriter", table, create_statement(table), rows, OUT)
-    written = partial(digest_of, one, [OUT])
-    yield from race.run(
-        f"{table}, writing SSTables",
-        [
-            Contender("ringsync", command("sstables", one), written),
-            Contender("ringsync, shuffled", command("sstables", one, "shuffled"), written),
-            Contender("CQLSSTableWriter", peer, partial(digest_of, one, [OUT / "timed"])),
-        ],
-        expected,
-    )
+    for order in ("sorted", "shuffled"):
+        peer = with_cassandra("TimeWriter", table, create_statement(table), rows, OUT, order)
+        yield from race.run(
+            f"{table}, writing {order} rows",
+            [
+                Contender(
+                    "ringsync", command("sstables", one, order), partial(digest_of, one, [OUT])
+                ),
+                Contender("CQLSSTableWriter", peer, partial(digest_of, one, [OUT / "timed"])),
+            ],
+            expected,
+        )
 
 
 def race_engines(race: Race, table: str, rows: int) -> list[Result]:
@@ -71,6 +72,7 @@ def race_for_memory(race: Race, rows: int) -> Iterator[Result]:
     huge = Dataset("one_partition", _ROWS_IN_A_GIGABYTE * rows // _FULL_SIZE)
     yield from _alone(race, "one huge partition", huge)
     yield from _alone(race, "500 SSTables", Dataset("series", rows, 500))
+    yield from _alone(race, "series, ten times the rows", Dataset("series", rows * 10))
 
 
 def _alone(race: Race, case: str, dataset: Dataset) -> list[Result]:

@@ -21,7 +21,7 @@ _QUANTITIES = {
     "cassandra_cpu": "Cassandra s",
     "memory": "MiB",
 }
-_CHARTED = ("one SSTable", "export from a node", "writing SSTables", "load into a node")
+_CHARTED = ("one SSTable", "export from a node", "sorted rows", "shuffled rows", "load into a node")
 
 
 def print_tables(results: Sequence[Result], verdicts: Sequence[Verdict]) -> None:
@@ -86,7 +86,7 @@ def write_chart(path: Path, rows: int, results: Sequence[Result]) -> None:
         for result in group:
             y += 17
             width = 480 * result.all_cpu / longest
-            colour = "#1f6feb" if result.is_ours else "#9aa4af"
+            colour = "#1f6feb" if result.contender == "ringsync" else "#9aa4af"
             shapes += [
                 f'<text x="135" y="{y}" text-anchor="end">{escape(result.contender)}</text>',
                 f'<rect x="142" y="{y - 11}" width="{width:.0f}" height="13" fill="{colour}"/>',

@@ -31,7 +31,9 @@ def judge(results: Sequence[Result], tables: Sequence[str]) -> Iterator[Verdict]
                 continue
             yield Verdict(measure, table, figure, must, aim, unit)
     for (case, contender), result in found.items():
-        is_one_task = case.endswith(("one SSTable", "of 4", "partition", "500 SSTables"))
+        is_one_task = case.endswith(
+            ("one SSTable", "of 4", "partition", "500 SSTables", "times the rows")
+        )
         if is_one_task and contender == "ringsync":
             yield Verdict(
                 "Peak memory of one task", case, result.median("memory"), 512, 256, " MiB"
@@ -64,8 +66,8 @@ def _share_of_cassandra(find: _Find) -> float:
     return 100 * ours.median("cassandra_cpu") / _best_cql(find).median("cassandra_cpu")
 
 
-def _growth(find: _Find) -> float:
-    return find(_ONE, "ringsync").all_cpu / find("a tenth of the rows", "ringsync").all_cpu
+def _growth(more: str, fewer: str) -> Callable[[_Find], float]:
+    return lambda find: find(more, "ringsync").all_cpu / find(fewer, "ringsync").all_cpu
 
 
 _TARGETS: list[tuple[str, float, float, str, Callable[[_Find], float]]] = [
@@ -78,10 +80,13 @@ _TARGETS: list[tuple[str, float, float, str, Callable[[_Find], float]]] = [
         lambda find: _best_cql(find).all_cpu / find(_EXPORT, "ringsync").all_cpu,
     ),
     ("Cassandra's CPU, as a share of that route's", 2, 0.5, "%", _share_of_cassandra),
-    (
-        "Faster than CQLSSTableWriter",
-        *(3, 10, "x"),
-        _ratio("writing SSTables", "CQLSSTableWriter", "ringsync"),
+    *(
+        (
+            f"Faster than CQLSSTableWriter, {order} rows",
+            *(3, 10, "x"),
+            _ratio(f"writing {order} rows", "CQLSSTableWriter", "ringsync"),
+        )
+        for order in ("sorted", "shuffled")
     ),
     (
         "Bulk write, faster than prepared inserts",
@@ -94,5 +99,6 @@ _TARGETS: list[tuple[str, float, float, str, Callable[[_Find], float]]] = [
         _ratio("engines", "one thread", "two threads", "wall"),
     ),
     ("Spark, times the threads", 1.25, 1.1, "x", _ratio("engines", "Spark", "two threads", "wall")),
-    ("Time at 10 times the rows", 11, 10, "x", _growth),
+    ("Time against a tenth of the rows", 11, 10, "x", _growth(_ONE, "a tenth of the rows")),
+    ("Time at 10 times the rows", 11, 10, "x", _growth("ten times the rows", _ONE)),
 ]

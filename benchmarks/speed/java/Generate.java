@@ -21,7 +21,7 @@ public class Generate {
         Path directory = Files.createDirectories(Path.of(arguments[5]));
         CQLSSTableWriter[] writers = new CQLSSTableWriter[files];
         for (int n = 0; n < files; n++) {
-            writers[n] = writer(table, arguments[1], directory.resolve("part" + n));
+            writers[n] = writer(table, arguments[1], directory.resolve("part" + n), true);
         }
         int places = Math.min(rows, table.rowsInPartition);
         for (int partition : inTokenOrder(table, rows / places)) {
@@ -39,13 +39,13 @@ public class Generate {
         System.exit(0);
     }
 
-    static CQLSSTableWriter writer(Rows table, String create, Path directory) throws Exception {
-        return CQLSSTableWriter.builder()
+    static CQLSSTableWriter writer(Rows table, String create, Path directory, boolean isSorted)
+            throws Exception {
+        CQLSSTableWriter.Builder builder = CQLSSTableWriter.builder()
                 .inDirectory(Files.createDirectories(directory).toString())
                 .forTable(create)
-                .using(table.insert("bench." + table) + " USING TIMESTAMP ?")
-                .sorted()
-                .build();
+                .using(table.insert("bench." + table) + " USING TIMESTAMP ?");
+        return (isSorted ? builder.sorted() : builder).build();
     }
 
     /** The row, then a write time within the version's own day. */
