@@ -30,7 +30,7 @@ class Deployment:
         while not (value := condition()):
             running = all(process.poll() is None for process in self._processes)
             assert running and time.monotonic() < deadline, f"never: {what}. Logs: {self._home}"
-            time.sleep(1)
+            time.sleep(0.3)
         return value
 
     def answers(self):
@@ -79,8 +79,8 @@ class Deployment:
 @contextmanager
 def deployed(config: Path):
     (home := config.with_name("dagster")).mkdir()
-    no_greeting = "nux: {enabled: false}\n"
-    (home / "dagster.yaml").write_text((ROOT / "dagster.yaml").read_text() + no_greeting)
+    for_tests = "nux: {enabled: false}\nrun_queue: {dequeue_interval_seconds: 1}\n"
+    (home / "dagster.yaml").write_text((ROOT / "dagster.yaml").read_text() + for_tests)
     environment = os.environ | {"DAGSTER_HOME": str(home), "RINGSYNC_CONFIG": str(config)}
     code_port, web_port = _free_ports(2)
     server = f"{{host: 127.0.0.1, port: {code_port}, location_name: {LOCATION}}}"
@@ -118,7 +118,7 @@ def deployed(config: Path):
             code_port,
         )
         deployment.until(lambda: _listens(code_port), "the code server listens")
-        start("dagster-daemon", "run", "-w", workspace)
+        start("python", Path(__file__).with_name("hasty_daemon.py"), "run", "-w", workspace)
         start("dagster-webserver", "-w", workspace, "-h", "127.0.0.1", "-p", web_port)
         deployment.until(deployment.answers, "the webserver answers")
         yield deployment

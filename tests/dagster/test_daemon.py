@@ -36,7 +36,7 @@ def project(tmp_path_factory, sandbox, cql, shop):
     ]
     settings = {
         "slices": 2,
-        "sensor_interval": "5s",
+        "sensor_interval": "2s",
         "on_backup_interval": "0s",
         "verify_share": "0%",
     }
@@ -94,43 +94,6 @@ def test_scenario_17_no_runs_pile_up_and_the_next_tick_recovers(project, dagster
     assert len(project.snapshots(table)) == 1
 
 
-def test_a_schedule_a_sensor_a_backfill_the_ui_and_the_cli_take_turns(project, dagster, shop):
-    table, gate = f"{shop}.orders", project.gates["orders"]
-    (process,) = dagster.until(gate.waiting, "the schedule's run is in mid-extract")
-    (scheduled,) = dagster.runs(table)
-    assert "dagster/schedule_name" in scheduled.tags
-
-    project.put(table, 5, 5)
-    (project.directory / "request.new").write_text(table)
-    (project.directory / "request.new").rename(project.directory / "request")
-    dagster.backfill("reload_tables", [table])
-    dagster.materialize(table)
-    ringsync = Path(sys.executable).with_name("ringsync")
-    with subprocess.Popen([ringsync, "sync", "-c", project.path, table, "--wait", "900"]) as cli:
-        try:
-            dagster.until(
-                lambda: (
-                    sum(dagster.has_logged(run, "Waiting for") for run in dagster.runs(table)) == 3
-                ),
-                "three runs wait",
-            )
-            assert gate.waiting() == [process]
-        finally:
-            gate.open()
-    assert cli.returncode == 0
-    dagster.until(lambda: dagster.settled(table), "all have ended")
-
-    runs, history = dagster.runs(table)[:4], project.history(table)
-    assert all(run.is_success for run in runs)
-    assert sum("dagster/sensor_name" in run.tags for run in runs) == 1
-    assert sum("dagster/backfill" in run.tags for run in runs) == 1
-    owners = [entry.record.details["owner"].partition(":")[2] for entry in history]
-    assert len(history) >= 5
-    assert {run.run_id for run in runs} < set(owners)
-    assert all(one.committed_at <= next_.record.started_at for one, next_ in pairwise(history))
-    project.assert_synced(table)
-
-
 @pytest.fixture
 def page():
     from playwright.sync_api import sync_playwright
@@ -179,4 +142,42 @@ def test_a_backfill_from_the_browser(project, dagster, shop, page):
     dagster.until(lambda: dagster.settled(table), "its runs have ended")
     assert [dagster.instance.get_run_by_id(run.run_id).is_success for run in runs] == [True, True]
     assert sum(entry.record.kind == "reload" for entry in project.history(table)) == 2
+    project.assert_synced(table)
+
+
+def test_a_schedule_a_sensor_a_backfill_the_ui_and_the_cli_take_turns(project, dagster, shop):
+    """Last, so that the wait for the schedule's first minute passes in the other tests."""
+    table, gate = f"{shop}.orders", project.gates["orders"]
+    (process,) = dagster.until(gate.waiting, "the schedule's run is in mid-extract")
+    (scheduled,) = dagster.runs(table)
+    assert "dagster/schedule_name" in scheduled.tags
+
+    project.put(table, 5, 5)
+    (project.directory / "request.new").write_text(table)
+    (project.directory / "request.new").rename(project.directory / "request")
+    dagster.backfill("reload_tables", [table])
+    dagster.materialize(table)
+    ringsync = Path(sys.executable).with_name("ringsync")
+    with subprocess.Popen([ringsync, "sync", "-c", project.path, table, "--wait", "900"]) as cli:
+        try:
+            dagster.until(
+                lambda: (
+                    sum(dagster.has_logged(run, "Waiting for") for run in dagster.runs(table)) == 3
+                ),
+                "three runs wait",
+            )
+            assert gate.waiting() == [process]
+        finally:
+            gate.open()
+    assert cli.returncode == 0
+    dagster.until(lambda: dagster.settled(table), "all have ended")
+
+    runs, history = dagster.runs(table)[:4], project.history(table)
+    assert all(run.is_success for run in runs)
+    assert sum("dagster/sensor_name" in run.tags for run in runs) == 1
+    assert sum("dagster/backfill" in run.tags for run in runs) == 1
+    owners = [entry.record.details["owner"].partition(":")[2] for entry in history]
+    assert len(history) >= 5
+    assert {run.run_id for run in runs} < set(owners)
+    assert all(one.committed_at <= next_.record.started_at for one, next_ in pairwise(history))
     project.assert_synced(table)
