@@ -88,12 +88,6 @@ class Disk(_Answer):
         return 1 - self.usable / self.total if self.total else 0.0
 
 
-class TableStats(_Answer):
-    sstable_count: int
-    disk_space_used_bytes: int
-    snapshots_size_bytes: int
-
-
 class TimeSkew(_Answer):
     current_time: int
     allowable_skew_in_minutes: int

@@ -65,9 +65,6 @@ class SidecarClient(Transport):
         """Sidecar 0.3.0 and later."""
         return self._get("/system/disk-info", list[answers.Disk], "SYSTEM")
 
-    def table_stats(self, table: TableName) -> answers.TableStats:
-        return self._get(f"/cassandra{table_path(table)}/stats", answers.TableStats, "STATS")
-
     def create_snapshot(self, table: TableName, name: str, ttl: timedelta | None) -> bool:
         """Flushes and links. False if the name was taken before this call."""
         answer = self.request(

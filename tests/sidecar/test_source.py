@@ -18,7 +18,6 @@ from bulk_io.errors import (
     TransientError,
     UsageError,
 )
-from bulk_io.schema.names import TableName
 from bulk_io.sidecar.client import SidecarClient
 from bulk_io.sidecar.settings import Connection, CqlLogin
 from bulk_io.sources import node_snapshots, open_source
@@ -55,13 +54,12 @@ def test_a_snapshot_is_what_the_nodes_hold(sandbox, cql, table, proxy):
     assert table.snapshots(sandbox) == set()
 
 
-def test_what_a_node_says_of_itself(sandbox, table):
+def test_what_a_node_says_of_itself(sandbox):
     source = open_source(sandbox.sidecar_urls)
     client = source.cluster.members()[0].client
     assert client.health()
     assert client.settings().release_version.startswith("5.0")
     assert abs(client.time_skew().seconds) < client.time_skew().allowed_seconds
-    assert client.table_stats(TableName(table.keyspace, "t")).sstable_count > 0
     disks, silent = source.cluster.disk_use()
     assert [0 < each.used_share < 1 for (each,) in disks.values()] == [True] * 3 and not silent
 
