@@ -23,7 +23,7 @@ ui: java ## The same, left running under the Dagster UI
 	$(BIN)/python -m examples.demo --ui $(ARGS)
 
 test: java ## All tests, those on real Cassandra included
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 test-quick: setup ## The tests that need no Java
 	$(BIN)/pytest -n 2 -m "not cassandra and not spark" $(ARGS)

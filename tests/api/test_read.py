@@ -83,7 +83,7 @@ def test_an_open_source_is_read_at_its_own_level(shop, make_keyspace, cql):
         pa.table({"id": pa.array([2, 3], pa.int64())}),
         pa.chunked_array([[2], [3]]),
     ],
-    ids=repr,
+    ids=lambda keys: type(keys).__name__,
 )
 def test_a_lookup_takes_keys_in_any_usual_form(shop, cql, keys):
     directory = shop.sandbox.node(1).data_directories[0]
