@@ -119,7 +119,10 @@ def _passing_filter(sstable: OpenSSTable, keys: pa.Array) -> pa.Array:
     """The numbers of the keys that the SSTable may hold."""
     if not 0 < _filter_size(sstable) <= len(keys) * _INDEX_BYTES_FOR_A_KEY:
         return pa.arange(0, len(keys))
-    maybe = _may_hold(sstable, keys, sstable.statistics.stats.partitions)
+    partitions = sstable.statistics.stats.partitions
+    if not 0 < partitions <= sstable.data.length:  # The filter is judged by this number.
+        return pa.arange(0, len(keys))
+    maybe = _may_hold(sstable, keys, partitions)
     # A filter that lacks its SSTable's first or last key is not believed.
     if _may_hold(sstable, pa.array(sstable.key_range() or (), keys.type)).false_count:
         return pa.arange(0, len(keys))
