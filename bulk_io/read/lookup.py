@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from functools import cache, partial, reduce
+from functools import cache, reduce
 from itertools import chain, groupby, pairwise
 
 import numpy as np
@@ -20,7 +20,7 @@ from bulk_io import _kernel
 from bulk_io.read.binary import parsing
 from bulk_io.read.data import Data, Part, Run, Span
 from bulk_io.read.keys import STATIC_ROW, WHOLE_PARTITION
-from bulk_io.read.sstable import DISAGREEMENT, OpenSSTable, UnconfirmedSpans
+from bulk_io.read.sstable import DISAGREEMENT, OpenSSTable
 from bulk_io.read.statistics import is_at_least
 from bulk_io.schema.table import TableSchema
 
@@ -29,14 +29,15 @@ _INDEX_BYTES_FOR_A_KEY = 2 * _kernel.PAGE_SIZE
 _FILTER_HEADER = 8
 
 
-def spans_of_slices(
+def read_slices(
     sstable: OpenSSTable,
     schema: TableSchema,
     table: _kernel.Table,
     layout: _kernel.Layout,
     slices: pa.Table,
-) -> list[Span]:
-    """Spans that hold all that this SSTable says of these normalized slices."""
+    fetch_size: int,
+) -> Data:
+    """All that this SSTable says of these normalized slices."""
     with sstable.reading_index():
         slices = _within_clustering_bounds(sstable, schema, table, slices)
         runs = pc.run_end_encode(slices["_partition_key"].combine_chunks())
@@ -64,7 +65,8 @@ def spans_of_slices(
             else:
                 spans.append(whole)
     starts = [entry[1] for entry in found]
-    return UnconfirmedSpans(spans, partial(_confirm_hits, sstable, sought.filter(is_found), starts))
+    data = sstable.data.read(spans, fetch_size)
+    return data._replace(runs=_confirm_hits(sstable, sought.filter(is_found), starts, data))
 
 
 def _confirm_misses(sstable: OpenSSTable, keys: pa.Array) -> None:

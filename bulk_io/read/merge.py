@@ -17,7 +17,7 @@ from bulk_io.read.files import Fetcher, fetch_pool
 from bulk_io.read.json import to_json
 from bulk_io.read.keys import STATIC_ROW, slice_arrays
 from bulk_io.read.layout import fit_header, kernel_table, stored_groups
-from bulk_io.read.lookup import spans_of_slices
+from bulk_io.read.lookup import read_slices
 from bulk_io.read.options import Projection
 from bulk_io.read.sstable import OpenSSTable
 from bulk_io.ring.model import Node, Partitioner, TokenRange
@@ -90,10 +90,9 @@ def merge_replicas(
             sstable = OpenSSTable(files, query.partitioner, fetcher)
             layout = fit_header(query.schema, files, sstable.statistics.header)
             if slices is None:
-                spans = sstable.spans_of(wanted)
+                data = sstable.data.read(sstable.spans_of(wanted), fetch_size)
             else:
-                spans = spans_of_slices(sstable, query.schema, table, layout, slices)
-        data = sstable.data.read(spans, fetch_size)
+                data = read_slices(sstable, query.schema, table, layout, slices, fetch_size)
         return layout, data._replace(runs=_blaming_runs(node, data.runs))
 
     merge = _kernel.Merge(

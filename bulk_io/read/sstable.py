@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from operator import le
@@ -13,7 +13,7 @@ import pyarrow as pa
 from bulk_io import _kernel
 from bulk_io.errors import SchemaError
 from bulk_io.read.binary import Reader, parsing
-from bulk_io.read.data import DEFAULT_FETCH_SIZE, Data, DataFile, Part, Run, Span
+from bulk_io.read.data import DataFile, Part, Span
 from bulk_io.read.files import Fetcher, PagedFile
 from bulk_io.read.keys import MURMUR3_RANK_OFFSET, token_of
 from bulk_io.read.layout import raw_layout
@@ -33,22 +33,6 @@ class Partition(NamedTuple):
     row_index: int | None
 
 
-class UnconfirmedSpans(list[Span]):
-    """Spans on an index's word. They are confirmed as they are read, which saves a second fetch."""
-
-    def __init__(self, spans: Iterable[Span], confirm: Callable[[Data], Iterator[Run]]) -> None:
-        super().__init__(spans)
-        self.confirm = confirm
-
-
-class _ConfirmingDataFile(DataFile):
-    def read(self, spans: Sequence[Span], fetch_size: int = DEFAULT_FETCH_SIZE) -> Data:
-        data = super().read(spans, fetch_size)
-        if isinstance(spans, UnconfirmedSpans):
-            return data._replace(runs=spans.confirm(data))
-        return data
-
-
 class OpenSSTable:
     def __init__(self, sstable: SSTable, partitioner: Partitioner, fetcher: Fetcher) -> None:
         self.files = sstable
@@ -60,7 +44,7 @@ class OpenSSTable:
                 f"{sstable.data.location} was written under {self.statistics.partitioner}, not "
                 f"{partitioner}. Read the SSTables of one cluster at a time."
             )
-        self.data = _ConfirmingDataFile(sstable, fetcher)
+        self.data = DataFile(sstable, fetcher)
         self.keys_sought = 0
         """If set before `index` is used, it picks pages that save either bytes or requests."""
 
@@ -102,7 +86,7 @@ class OpenSSTable:
     def key_at(self, position: int) -> bytes:
         if position >= self.data.length:
             raise ValueError("the index points past the data")
-        return _kernel.first_partition_key(self.data.peek(Span(position, self.data.length)))
+        return _kernel.Index.keys_at(self.data.peek(Span(position, self.data.length)))[0]
 
     def partition_at(self, position: int) -> Partition:
         """The one that starts here. Data.db gives a key, which the index must lead back from."""

@@ -5,20 +5,16 @@ use std::sync::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::PyIterator;
 
 use super::describe::{PyLayout, PyTable, partitioner};
-use super::read::{codec, locked};
+use super::read::{Data, locked};
 use super::{PyArray, binary};
 use crate::error::Result;
 use crate::index::big::BigIndex;
 use crate::index::bti::BtiIndex;
 use crate::index::pages::Pages;
 use crate::index::{PartitionIndex, bloom, confirm};
-use crate::sstable::chunks::{ChunkReader, Chunking, Run};
-use crate::sstable::row::Deletion;
-use crate::sstable::scanner::{Part, Scanner, Span};
-use crate::sstable::window::Window;
+use crate::sstable::scanner::Scanner;
 use crate::token::{Partitioner, Rank};
 
 #[derive(FromPyObject)]
@@ -38,63 +34,6 @@ impl From<PagedFile> for Pages {
             })
         };
         Self::new(file.size, file.page_size, Box::new(fetch))
-    }
-}
-
-/// The parts of Data.db that confirm an index's answer, as a `bulk_io.read.data.Data`.
-#[derive(FromPyObject)]
-struct Probe {
-    chunking: (String, usize, usize, u64),
-    spans: Vec<(u64, u64, u8, Option<i64>)>,
-    runs: Py<PyIterator>,
-}
-
-impl Probe {
-    fn open(self) -> PyResult<(Window, Vec<Span>)> {
-        let (compressor, chunk_length, raw_from, data_length) = self.chunking;
-        let codec = codec(&compressor)?;
-        let chunking = Chunking {
-            codec,
-            chunk_length,
-            raw_from,
-            data_length,
-        };
-        let to_run = |run: Bound<PyAny>| {
-            let (first_chunk, bytes, ends, checksums): (_, PyBackedBytes, _, _) = run.extract()?;
-            let bytes = Box::new(bytes);
-            Ok(Run {
-                first_chunk,
-                bytes,
-                ends,
-                checksums,
-            })
-        };
-        let runs = std::iter::from_fn(move || {
-            Python::attach(|py| {
-                Some(
-                    self.runs
-                        .bind(py)
-                        .clone()
-                        .next()?
-                        .and_then(to_run)
-                        .map_err(Into::into),
-                )
-            })
-        });
-        let spans = self.spans.into_iter().map(|(start, end, part, open)| {
-            let mut deletion = Deletion::NONE;
-            deletion.timestamp = open.unwrap_or(deletion.timestamp);
-            let part = if part == 0 {
-                Part::Partitions
-            } else {
-                Part::Rows(deletion)
-            };
-            Span { start, end, part }
-        });
-        Ok((
-            Window::new(ChunkReader::new(chunking, Box::new(runs))),
-            spans.collect(),
-        ))
     }
 }
 
@@ -182,7 +121,7 @@ impl PyIndex {
     }
 
     #[staticmethod]
-    fn keys_at(py: Python, data: Probe) -> PyResult<Vec<Vec<u8>>> {
+    fn keys_at(py: Python, data: Data) -> PyResult<Vec<Vec<u8>>> {
         let (mut window, spans) = data.open()?;
         Ok(py.detach(|| confirm::keys_at(&mut window, &spans))?)
     }
@@ -192,7 +131,7 @@ impl PyIndex {
         py: Python,
         table: &PyTable,
         layout: &PyLayout,
-        data: Probe,
+        data: Data,
     ) -> PyResult<(u64, bool, Option<i64>)> {
         let (window, spans) = data.open()?;
         let [span] = spans[..] else {

@@ -43,7 +43,7 @@ pub fn codec(compressor: &str) -> PyResult<Codec> {
 }
 
 impl Data {
-    fn open(self) -> PyResult<(Window, Vec<Span>)> {
+    pub fn open(self) -> PyResult<(Window, Vec<Span>)> {
         let (compressor, chunk_length, raw_from, data_length) = self.chunking;
         let chunking = Chunking {
             codec: codec(&compressor)?,
@@ -191,16 +191,6 @@ macro_rules! batch_reader {
 
 batch_reader!(PyChanges, "Changes", Changes);
 batch_reader!(PyEvents, "Events", Events);
-
-#[pyfunction]
-pub fn first_partition_key(py: Python, data: Data) -> PyResult<Vec<u8>> {
-    let (mut window, spans) = data.open()?;
-    Ok(py.detach(|| {
-        let span = spans.first().ok_or_else(|| corrupt("it is empty"))?;
-        window.seek(span.start, span.end)?;
-        window.parse(|cursor| Ok(cursor.short_prefixed()?.to_vec()))
-    })?)
-}
 
 #[pyfunction]
 pub fn first_clustering_key(
