@@ -95,9 +95,11 @@ def merge_replicas(
                 data = read_slices(sstable, query.schema, table, layout, slices, fetch_size)
         return layout, data._replace(runs=_blaming_runs(node, data.runs))
 
+    # A scan of local files waits for little here, and threads would only contend for the GIL.
+    waits = slices is not None or any("://" in sstable.data.location for _, sstable in files)
     merge = _kernel.Merge(
         table,
-        list(fetch_pool().map(open_input, files)),
+        list(fetch_pool().map(open_input, files) if waits else map(open_input, files)),
         _output(query),
         query.as_of,
         None if slices is None else slice_arrays(slices),
