@@ -69,7 +69,9 @@ def write_lines(arrays: Iterable[pa.Array], file: BinaryIO) -> None:
 def write_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: BinaryIO) -> None:
     groups = row_groups(batches)
     group = next(groups, schema.empty_table())
-    with parquet_writer(file, group) as writer:
+    file.flush()
+    # Through a Python file, pyarrow would copy each page once more, and under the GIL.
+    with pa.OSFile(os.dup(file.fileno()), "wb") as sink, parquet_writer(sink, group) as writer:
         while group is not None:
             writer.write_table(group)
             del group  # before the next one is built

@@ -39,6 +39,7 @@ def parquet_writer(sink: Any, sample: pa.Table) -> pq.ParquetWriter:
         sink,
         sample.schema,
         compression="snappy",
+        write_batch_size=8192,
         # Building a dictionary only to give it up is the dearest part of pyarrow's defaults.
         use_dictionary=[path for path, values in leaves if _repeats(values)],
         write_statistics=[f.name for f in sample.schema if pa.types.is_primitive(f.type)],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 from struct import iter_unpack
 from uuid import UUID
 
@@ -72,20 +73,29 @@ def read_statistics(sstable: SSTable, fetcher: Fetcher) -> Statistics:
         )
     file = sstable.component("Statistics.db")
     with parsing(file.location):
-        sections = _sections(PagedFile(file, fetcher).read(0, file.size), version)
-        if not {_VALIDATION, _STATS, _HEADER} <= sections.keys():
-            raise ValueError("a section is missing")
-        partitioner = sections[_VALIDATION].short_prefixed().decode().rpartition(".")[2]
-        if partitioner == "LocalPartitioner":
-            raise UnsupportedError(
-                f"{sstable.data.location} belongs to a secondary index, and holds no table's "
-                "rows. Read the SSTables of the indexed table."
-            )
+        content = PagedFile(file, fetcher).read(0, file.size)
         try:
-            header = _header(sections[_HEADER])
-            return Statistics(partitioner, header, _stats(sections[_STATS], version))
+            statistics = _parsed(content, version)
         except UnsupportedError as error:
             raise UnsupportedError(f"{file.location}: {error}") from None
+    if statistics is None:
+        raise UnsupportedError(
+            f"{sstable.data.location} belongs to a secondary index, and holds no table's "
+            "rows. Read the SSTables of the indexed table."
+        )
+    return statistics
+
+
+@lru_cache(maxsize=256)  # One task after another opens the same files.
+def _parsed(content: bytes, version: str) -> Statistics | None:
+    """None for the SSTable of a secondary index."""
+    sections = _sections(content, version)
+    if not {_VALIDATION, _STATS, _HEADER} <= sections.keys():
+        raise ValueError("a section is missing")
+    partitioner = sections[_VALIDATION].short_prefixed().decode().rpartition(".")[2]
+    if partitioner == "LocalPartitioner":
+        return None
+    return Statistics(partitioner, _header(sections[_HEADER]), _stats(sections[_STATS], version))
 
 
 def _sections(content: bytes, version: str) -> dict[int, Reader]:
