@@ -67,7 +67,7 @@ class InputBatch:
 
     def _converted(self, shape: Shape, name: str, convert: Callable[..., pa.Array]) -> pa.Array:
         array = self.rows[name]
-        if pa.types.is_nested(array.type) or array.get_total_buffer_size() > 2 * array.nbytes:
+        if array.get_total_buffer_size() > 2 * array.nbytes or _may_be_nested_slice(array):
             # The kernel would validate all that a slice is cut from, and for each slice again.
             array = pa.concat_arrays([array])
         try:
@@ -97,6 +97,12 @@ def numbered(
         for start in range(0, len(batch), _BATCH_ROWS):
             yield InputBatch(batch.slice(start, _BATCH_ROWS), rows + start, origin)
         rows += len(batch)
+
+
+def _may_be_nested_slice(array: pa.Array) -> bool:
+    if isinstance(array, pa.ListArray) and len(array):
+        return bool(array.offsets[-1].as_py() - array.offsets[0].as_py() < len(array.values))
+    return bool(pa.types.is_nested(array.type))
 
 
 def _longest(shape: Shape, column: Column) -> int | None:
