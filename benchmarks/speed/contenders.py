@@ -78,9 +78,9 @@ def threads(dataset: Dataset, count: str, splits: str) -> None:
 
 def spark(dataset: Dataset, count: str, splits: str) -> None:
     from bulk_io.spark.engine import SparkEngine
-    from bulk_io.spark.session import local_session
+    from bulk_io.spark.session import ENGINE_SETTINGS, local_session
 
-    engine = SparkEngine(local_session({"spark.master": f"local[{count}]"}))
+    engine = SparkEngine(local_session({**ENGINE_SETTINGS, "spark.master": f"local[{count}]"}))
     _export_all(dataset, engine, int(splits))  # starts the workers
     for file in OUT.iterdir():
         file.unlink()

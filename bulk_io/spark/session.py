@@ -15,6 +15,9 @@ from bulk_io.errors import UsageError
 _LOOPBACK = "127.0.0.1"
 _QUIET_LOGGING = Path(__file__).with_name("log4j2.properties")
 
+ENGINE_SETTINGS = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"}
+"""For a JVM that only schedules tasks. Its optimizing compiler would take a fifth of two cores."""
+
 
 def session_config(conf: Mapping[str, object] | None = None) -> dict[str, str]:
     """Our defaults under `conf`. Also readies the environment that the JVM will inherit.

@@ -38,9 +38,11 @@ class SparkResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         from dagster_pyspark import LazyPySparkResource
         from pyspark import SparkContext
 
-        from bulk_io.spark.session import session_config
+        from bulk_io.spark.session import ENGINE_SETTINGS, session_config
 
-        settings = session_config({"spark.ui.enabled": "true", **self.config.spark})
+        settings = session_config(
+            {**ENGINE_SETTINGS, "spark.ui.enabled": "true", **self.config.spark}
+        )
         is_first = SparkContext._active_spark_context is None
         session: SparkSession = LazyPySparkResource(spark_config=settings).spark_session
         if is_first:

@@ -60,11 +60,12 @@ class Engines:
         from pyspark import SparkContext
         from pyspark.errors import PySparkException
 
-        from bulk_io.spark.session import local_session
+        from bulk_io.spark.session import ENGINE_SETTINGS, local_session
 
         self._started_here = not self._given and SparkContext._active_spark_context is None
+        settings = {**ENGINE_SETTINGS, **self._config.spark}
         try:
-            return self._given() if self._given else local_session(self._config.spark)
+            return self._given() if self._given else local_session(settings)
         except (Py4JError, PySparkException) as error:
             cause = " ".join(line.strip() for line in str(error).splitlines()[:2])
             raise UsageError(
