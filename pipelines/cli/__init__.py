@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -82,6 +83,8 @@ def _unwind(signal_number: int, _frame: FrameType | None) -> None:
 def main() -> None:
     # numpy would start a thread for each core, and let them spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # At Python's default, collections take a fifth of the time of the imports.
+    gc.set_threshold(50_000)
     signal.signal(signal.SIGTERM, _unwind)
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # not under nohup
         signal.signal(signal.SIGHUP, _unwind)
