@@ -35,7 +35,7 @@ def check_ownership(session: Session, layout: Layout, ledger: Ledger) -> None:
             _check_settings(session, layout, ledger.layout, columns)
             _check_added_columns(session, layout, ledger.layout, columns)
     if _sealing(ledger.layout) != _sealing(layout.record()):
-        _check_past_keys(session, layout)
+        _check_past_keys(session, layout, has_ledger=ledger.layout is not None)
 
 
 def reload_reason(session: Session, layout: Layout, ledger: Ledger) -> str | None:
@@ -103,17 +103,20 @@ def _sealing(record: Mapping[str, Any] | None) -> object:
     return (hashed, record["hash_key"]) if hashed else None
 
 
-def _check_past_keys(session: Session, layout: Layout) -> None:
+def _check_past_keys(session: Session, layout: Layout, *, has_ledger: bool) -> None:
     """A reload mends only what the source still has."""
     name = layout.target.name
     relations, own = Relations.of(name), own_rows("t", name, layout.dialect)
     tables = _row_tables(session, relations) if layout.target.mode == "retain" else []
     tables += [relations.changelog] if session.describe(relations.changelog) else []
     if any(session.has_rows(table, own.sql, own.parameters) for table in tables):
+        cause, lost = "the hashing of its key columns changed", "columns.hash and the hash key"
+        if not has_ledger:
+            cause, lost = "no ledger tells how its keys were hashed", str(relations.ledger)
         raise UsageError(
-            f"{name.source}: the hashing of its key columns changed, and deleted rows or past "
-            "events cannot be given new keys. Nothing was changed. Restore columns.hash and the "
-            f"hash key, or load it afresh after dropping {_listed(tables)}."
+            f"{name.source}: {cause}, and deleted rows or past events cannot be given new keys. "
+            f"Nothing was changed. Restore {lost}, "
+            f"or load it afresh after dropping {_listed(tables)}."
         )
 
 

@@ -19,6 +19,7 @@ from pipelines.warehouse import deferred
 from pipelines.warehouse.dialect import quote
 from pipelines.warehouse.layout import KEY_COLUMNS, Layout, StoredColumn, own_columns
 from pipelines.warehouse.ledger import LedgerTable
+from pipelines.warehouse.lineage import base_name, lineage
 from pipelines.warehouse.model import Ledger
 from pipelines.warehouse.names import Relation, Relations
 from pipelines.warehouse.privacy import Mending
@@ -213,7 +214,7 @@ class Migration:
             elif wanted:
                 alterations.append((old, self._retype(old, wanted, old in elsewhere)))
             elif self._is_private(old, shared=old in elsewhere) or not (
-                old in elsewhere or self._retained.have_values(old)
+                old in elsewhere or self._has_values_to_keep(old)
             ):
                 alterations.append((old, f"DROP COLUMN {quote(old)}"))
         return alterations
@@ -231,7 +232,7 @@ class Migration:
                 f"changed, drop {public} and {self._relations.ledger} to load them afresh."
             )
         hides = self._is_private(name) and wanted not in self._mending.waiting
-        if hides or not (shared or self._retained.have_values(name)):
+        if hides or not (shared or self._has_values_to_keep(name)):
             return f"DROP COLUMN {quote(name)}"
         if gained_fields:
             return f"ALTER COLUMN {quote(name)} TYPE {wanted.type.sql}"
@@ -267,19 +268,22 @@ class Migration:
     def _is_private(self, name: str, *, shared: bool = False) -> bool:
         """Whether the settings forbid keeping the values of this stored column."""
         rules = self._layout.target.columns
-        aside = SUPERSEDED.fullmatch(name)
-        name = (aside[1] if aside else name).lower()
-        hashed = () if aside and aside[2].lower() == "hashed" else rules.hash
-        loaded = (self._ledger.layout or {}).get("columns", {})
-        renamed = {**{origin: was[0] for origin, was in loaded.items()}, **rules.rename}
-        origins = {name} | {
-            origin.lower() for origin, new in renamed.items() if new.lower() == name
-        }
-        origins |= {origin.lower() for origin, was in loaded.items() if was[0].lower() == name}
+        aside, name = SUPERSEDED.fullmatch(name), base_name(name)
+        loaded = [each for each in lineage(self._ledger.layout) if each.name.lower() == name]
+        if aside:
+            holds_hashes = aside[2].lower() == "hashed"
+        else:
+            holds_hashes = bool(loaded) and all(each.is_hashed for each in loaded)
+        hashed = () if holds_hashes else rules.hash
+        origins = {name} | {each.origin.lower() for each in loaded}
+        origins |= {origin.lower() for origin, new in rules.rename.items() if new.lower() == name}
         if origins & {private.lower() for private in rules.exclude + hashed}:
             return True
         included = {column.lower() for column in rules.include or ()}
         return bool(included) and not shared and not origins & included
+
+    def _has_values_to_keep(self, name: str) -> bool:
+        return self._retained.have_values(name) or self._retained.others_have_values(name)
 
     @cached_property
     def _retained(self) -> RetainedRows:

@@ -15,10 +15,11 @@ from bulk_io.errors import UsageError
 from bulk_io.schema.arrow import arrow_type
 from pipelines.warehouse.dialect import quote
 from pipelines.warehouse.layout import Layout, StoredColumn
+from pipelines.warehouse.lineage import base_name, lineage
 from pipelines.warehouse.model import Ledger
 from pipelines.warehouse.names import Relation, Relations
 from pipelines.warehouse.predicates import Condition, keys_of, own_rows, same_key
-from pipelines.warehouse.retained import RetainedRows, superseded
+from pipelines.warehouse.retained import SUPERSEDED, RetainedRows, superseded
 from pipelines.warehouse.session import Session
 from pipelines.warehouse.staging import Staged
 from pipelines.warehouse.values import keyed_hashes
@@ -37,9 +38,20 @@ class Mending:
         hashed, were_hashed = set(target.columns.hash), set(before["hashed"] if before else ())
         if before is None:
             were_hashed = {name for name in hashed if self._holds_hashes(name)}
+        self._loaded = {
+            origin: was[:2] for origin, was in (before or {}).get("columns", {}).items()
+        }
+        # A column that is added again finds the hashes that its retained rows have kept.
+        returning = {(c.name, c.origin) for c in layout.columns if c.origin not in self._loaded}
+        for past in lineage(before):
+            if past.is_hashed and past[:2] in returning:
+                self._loaded[past.origin] = [past.name, past.type_sql]
+                were_hashed.add(past.origin)
         self._newly_hashed = sorted(hashed - were_hashed)
         columns = layout.columns if target.mode == "retain" else ()
         self._hashes = {c: self._rehash(c) for c in columns if c.origin in self._newly_hashed}
+        for column in self._hashes:
+            self._check_nothing_is_lost(column)
         self.unhashed = [c for c in columns if c.origin in were_hashed - hashed]
         """The columns whose retained values are hashes, and whose new ones are clear."""
         self._moves = {c: self._for_hashes(c) for c in self.unhashed if self._keeps_hashes(c)}
@@ -56,7 +68,7 @@ class Mending:
         return {c: self._earlier_type(c) for c, hashes in self._hashes.items() if hashes}
 
     def mend_rows(self, table_columns: list[str]) -> None:
-        """After a reload, which leaves nothing pending. A value that has no hash becomes null."""
+        """After a reload, which leaves nothing pending."""
         session, relations, own = self._session, self._relations, self._own
         defers = self._layout.target.apply == "deferred"
         update = f"UPDATE {session.name(relations.base if defers else relations.public)} AS t SET"
@@ -122,9 +134,24 @@ class Mending:
 
         return session.load_batches((*self._layout.sync_columns[:3], column), hashes())
 
+    def _check_nothing_is_lost(self, column: StoredColumn) -> None:
+        """Clear values must go when hashing starts, and only some can leave their hash behind."""
+        names = {e.name.lower() for e in lineage(self._ledger.layout) if e.origin == column.origin}
+        rehashed = self._hashes[column] and self._stored_as(column)
+        for stored in self._retained.columns:
+            aside = SUPERSEDED.fullmatch(stored)
+            is_clear = stored != rehashed and not (aside and aside[2].lower() == "hashed")
+            if is_clear and base_name(stored) in names and self._retained.have_values(stored):
+                raise UsageError(
+                    f"{self._layout.target.name.source}: deleted rows keep values of "
+                    f"{column.origin} in the column {stored} of {self._relations.public}, in a "
+                    "form that would not give the source's hashes. Nothing was changed. To give "
+                    f"them up, list {column.origin} under columns.exclude for one sync."
+                )
+
     def _keeps_hashes(self, column: StoredColumn) -> bool:
         """Whether they would stay in it. A column that changes its type takes them along."""
-        was = (self._ledger.layout or {}).get("columns", {}).get(column.origin)
+        was = self._loaded.get(column.origin)
         if not was or was[1] != column.type.sql:
             return False
         stored = self._stored_as(column)
@@ -162,7 +189,7 @@ class Mending:
 
     def _stored_as(self, column: StoredColumn) -> str | None:
         """Where the last load's values are now, since a killed run may have renamed the column."""
-        was = (self._ledger.layout or {}).get("columns", {}).get(column.origin)
+        was = self._loaded.get(column.origin)
         names = [self._earlier_type(column), was[0], column.name] if was else []
         stored = map(self._layout.dialect.stored_name, names)
         return next((name for name in stored if name in self._retained.columns), None)

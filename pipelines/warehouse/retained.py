@@ -45,6 +45,15 @@ class RetainedRows:
         rows = f"{self.table} AS t WHERE t.{quote(column)} IS NOT NULL AND NOT EXISTS ({reloaded})"
         return Condition(rows) & own_rows("t", self._layout.target.name, self._layout.dialect)
 
+    def others_have_values(self, column: str) -> bool:
+        """In a shared table: whether any row of another source has one."""
+        name = self._layout.target.name
+        if name.tenant_column is None or column not in self.columns:
+            return False
+        tenant = self._layout.dialect.identifier(name.tenant_column)
+        where = f"t.{quote(column)} IS NOT NULL AND t.{tenant} <> ?"
+        return self._session.count(f"{self.table} AS t WHERE {where}", [name.source]) > 0
+
     def have_values(self, column: str) -> bool:
         if self._layout.target.mode != "retain" or column not in self.columns:
             return False

@@ -22,6 +22,7 @@ from pipelines.warehouse.errors import OutcomeUnknownError, WarehouseError
 from pipelines.warehouse.inspection import check_ownership, reload_reason
 from pipelines.warehouse.layout import Layout, lay_out, staged_schema
 from pipelines.warehouse.ledger import LedgerTable, instant_parameter, instant_text
+from pipelines.warehouse.lineage import with_past
 from pipelines.warehouse.migration import Migration
 from pipelines.warehouse.model import (
     WHOLE_TABLE,
@@ -228,7 +229,8 @@ def _write(session: Session, layout: Layout, changes: ChangeSet) -> Applied:
     if not session.dialect.transactional_ddl:
         session.execute("BEGIN")
 
-    ledgers.advance(changes, state, layout.record(), reloads=reloads)
+    record = with_past(layout.record(), known.layout, shape.columns)
+    ledgers.advance(changes, state, record, reloads=reloads)
     writer = Writer(session, layout, changes, staged, shape.columns)
     applied = writer.write_rows()
     mending.mend_rows(shape.columns)
