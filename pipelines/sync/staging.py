@@ -187,4 +187,6 @@ def _file_system(root: str) -> tuple[fs.FileSystem, str]:
 def _shown(root: str) -> str:
     """A URI may hold credentials, and a `/` in them would mislead a parser."""
     scheme, mark, rest = root.partition("://")
-    return scheme + mark + rest.rpartition("@")[2].partition("?")[0]
+    credentials, _, place = rest.rpartition("@")
+    # Then the `@` may stand in the query, and what follows it may be a secret too.
+    return scheme + mark + ("..." if "?" in credentials else place.partition("?")[0])
