@@ -43,21 +43,19 @@ def stated_drops(stated: StatedDrops, schema: TableSchema) -> dict[str, int] | N
 def with_stated_drops(snapshot: TableSnapshot, stated: StatedDrops) -> TableSnapshot:
     """Refuses a misspelt name, since the column that was meant would show its old values.
 
-    A pattern's other tables may be the ones that had the column, so there only a near miss counts.
+    Only a near miss counts: a column that was really dropped leaves the files in time.
     """
     schema = snapshot.schema
     times = stated_drops(stated, schema) or {}
     droppable = [column.name for column in schema.columns if column not in schema.primary_key]
     unknown = times.keys() - droppable - drops_of(schema).keys()
-    own = {table: drops for table, drops in stated.items() if not _is_pattern(table)}
+    unstated = [name for name in droppable if name not in times]
     for name in sorted(_not_stored(unknown, snapshot)):
-        near = get_close_matches(name.lower(), [each for each in droppable if each not in times], 1)
-        if near or name in (stated_drops(own, schema) or {}):
+        for near in get_close_matches(name.lower(), unstated, 1):
             raise UsageError(
                 f"{schema.qualified_name}: a drop is stated for {name!r}, but neither the table "
-                "nor its SSTables have such a column outside the primary key. "
-                + (f"Did you mean {near[0]}? " if near else "")
-                + "Correct or remove it in `dropped_columns` or `--dropped`."
+                f"nor its SSTables have such a column. Did you mean {near}? Correct or remove it "
+                f"in `dropped_columns` or `--dropped`, or state 1970-01-01T00:00:00Z for {near}."
             )
     return replace(snapshot, schema=with_drops(schema, times))
 
@@ -74,11 +72,6 @@ def with_drops(schema: TableSchema, *others: Mapping[str, int] | None) -> TableS
             known = times.get(name, ALWAYS)
             times[name] = dropped_at if known == ALWAYS else max(known, dropped_at)
     return replace(schema, dropped=tuple(DroppedColumn(*each) for each in sorted(times.items())))
-
-
-def _is_pattern(table: str) -> bool:
-    """A bare `*` is how the command line and Spark say "the table that is read"."""
-    return table != "*" and any(character in table for character in "*?[")
 
 
 def _not_stored(names: set[str], snapshot: TableSnapshot) -> set[str]:

@@ -247,13 +247,10 @@ def test_without_drop_times_a_read_is_refused(sandbox, table, closed_port):
     assert table.snapshots(sandbox) == set()
 
 
-@pytest.mark.parametrize(
-    ("entry", "name", "message"),
-    [("*", "vv", "Did you mean v"), ("*", "p", "primary key"), ("*.t*", "vv", "Did you mean v")],
-)
-def test_a_drop_stated_for_no_column_is_refused(sandbox, table, entry, name, message):
-    with pytest.raises(UsageError, match=f"a drop is stated for '{name}'.*{message}"):
-        table.read(sandbox.sidecar_urls, dropped_columns={entry: {name: 1748779200000000}})
+@pytest.mark.parametrize("entry", ["*", "*.t*"])
+def test_a_drop_that_looks_misspelt_is_refused(sandbox, table, entry):
+    with pytest.raises(UsageError, match=r"a drop is stated for 'vv'.*Did you mean v"):
+        table.read(sandbox.sidecar_urls, dropped_columns={entry: {"vv": 1748779200000000}})
     assert table.snapshots(sandbox) == set()
 
 

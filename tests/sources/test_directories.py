@@ -283,7 +283,7 @@ def test_links_into_a_mount_that_is_gone(written):
         written.read(folder, schema=written.typed_schema)
 
 
-def test_a_stated_drop_must_name_a_column_of_the_table_or_its_files(tmp_path):
+def test_a_stated_drop_that_looks_misspelt_is_refused(tmp_path):
     example = Path(__file__).parents[2] / "examples/sstables"
     (folder,) = shutil.copytree(example, tmp_path / "copy").glob("shop/orders-*")
     lines = (folder / "schema.cql").read_text().splitlines(keepends=True)
@@ -295,7 +295,9 @@ def test_a_stated_drop_must_name_a_column_of_the_table_or_its_files(tmp_path):
 
     assert "status" not in read("shop.orders", "status").column_names  # Only the files have it.
     assert read("shop.*", "status", "of_other_tables").num_rows == 3
-    with pytest.raises(UsageError, match="a drop is stated for 'of_other_tables'"):
-        read("shop.orders", "status", "of_other_tables")
+    assert read("shop.orders", "status", "long_gone").num_rows == 3
+    never = {"shop.orders": {"status": 2**62, "totl": 2**62, "total": 0}}
+    rows = bulk_io.read(folder, "shop.orders", dropped_columns=never).read_all()
+    assert rows["total"].null_count == 0
     with pytest.raises(UsageError, match="Did you mean total"):
         read("shop.*", "status", "totl")
