@@ -1,10 +1,12 @@
 import base64
+import re
 from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 
 from bulk_io.errors import UsageError
+from bulk_io.spark import session
 from bulk_io.spark.options import ReadOptions
 
 TABLE = {"sidecar_contact_points": "cass-1, cass-2:9000", "keyspace": "Shop", "table": "Orders"}
@@ -71,3 +73,19 @@ def test_python_values_and_json_keep_every_digit():
 def test_a_wrong_option_is_named(options, message):
     with pytest.raises(UsageError, match=message):
         ReadOptions.parse(TABLE | options)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "spark.executorEnv.RINGSYNC_HASH_KEY",
+        "spark.executorEnv.AWS_SECRET_ACCESS_KEY",
+        "spark.hadoop.fs.azure.account.key.store",
+        "keystore_password",
+        "truststore_base64_encoded",
+        "token",
+    ],
+)
+def test_the_spark_ui_is_told_to_hide_secret_settings(name, monkeypatch):
+    monkeypatch.setattr(session, "require_java", lambda: None)
+    assert re.search(session.session_config()["spark.redaction.regex"], name)

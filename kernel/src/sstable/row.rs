@@ -25,6 +25,8 @@ pub mod flags {
     pub const ROW_TTL: u8 = 0x10;
 }
 
+/// Eight times the largest value that Cassandra accepts by default.
+pub const LARGEST_ROW: usize = 1 << 31;
 pub const NO_TIMESTAMP: i64 = i64::MIN;
 pub const NEVER: u32 = u32::MAX;
 /// The TTL with which a view marks a row as gone.
@@ -210,7 +212,11 @@ impl RowHead {
     /// Reads from the row's size to its end.
     #[inline(always)]
     pub fn read(cursor: &mut Cursor, layout: &Layout, flags: u8, extended: u8) -> Result<Self> {
-        let body = cursor.value(None)?;
+        let size = cursor.vint()?;
+        if size > LARGEST_ROW as u64 {
+            return Err(corrupt("a row is over 2 GiB"));
+        }
+        let body = cursor.skip(size as usize)?;
         cursor.position = body.start;
         cursor.vint()?; // the size of the row before
         let mut head = Self::NONE;

@@ -1,11 +1,9 @@
 //! A sliding view of uncompressed Data.db, just large enough for the row being read.
 
 use super::chunks::ChunkReader;
+use super::row::LARGEST_ROW;
 use crate::cursor::Cursor;
 use crate::error::{Result, corrupt};
-
-/// Eight times the largest value that Cassandra accepts by default.
-const LARGEST_ROW: usize = 1 << 31;
 
 pub struct Window {
     chunks: ChunkReader,
