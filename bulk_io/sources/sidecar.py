@@ -97,9 +97,7 @@ class SidecarSource:
         return snapshot
 
     def reopen(self, table: str, name: str) -> TableSnapshot:
-        stored, schema, topology = self._locate(table)
-        find = partial(find_snapshot, table=stored, name=name)
-        return self._gather(schema, topology, check_snapshot_name(name), find)
+        return self._find(name, *self._locate(table))
 
     def release(self, table: str, name: str) -> None:
         spellings = list(parse_table_name(table).spellings())
@@ -128,11 +126,16 @@ class SidecarSource:
             endpoints = [(host, port) for host in dict.fromkeys(usable)]
         return connect(endpoints, login, self.cluster.connection.timeout)
 
+    def _find(
+        self, name: str, stored: TableName, schema: TableSchema, topology: Topology
+    ) -> TableSnapshot:
+        find = partial(find_snapshot, table=stored, name=name)
+        return self._gather(schema, topology, check_snapshot_name(name), find)
+
     def _existing(self, table: str, name: str) -> TableSnapshot:
         """Unlike a sync that reopens its own snapshot, this has no record of the ring."""
         stored, schema, topology = self._locate(table)
-        find = partial(find_snapshot, table=stored, name=name)
-        snapshot = self._gather(schema, topology, check_snapshot_name(name), find)
+        snapshot = self._find(name, stored, schema, topology)
         if self.same_ring:
             return snapshot
         try:

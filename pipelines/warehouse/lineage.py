@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from pipelines.warehouse.retained import SUPERSEDED
+from pipelines.warehouse.retained import base_name
 
 
 class Loaded(NamedTuple):
@@ -36,9 +36,3 @@ def with_past(
     current = {each[:2] for each in lineage(record)}
     past = [e for e in lineage(before) if e.name.lower() in names and e[:2] not in current]
     return {**record, "past": past} if past else dict(record)
-
-
-def base_name(stored: str) -> str:
-    """In lower case, and without the mark of a column that was set aside."""
-    aside = SUPERSEDED.fullmatch(stored)
-    return (aside[1] if aside else stored).lower()

@@ -19,11 +19,11 @@ from pipelines.warehouse import deferred
 from pipelines.warehouse.dialect import quote
 from pipelines.warehouse.layout import KEY_COLUMNS, Layout, StoredColumn, own_columns
 from pipelines.warehouse.ledger import LedgerTable
-from pipelines.warehouse.lineage import base_name, lineage
+from pipelines.warehouse.lineage import lineage
 from pipelines.warehouse.model import Ledger
 from pipelines.warehouse.names import Relation, Relations
 from pipelines.warehouse.privacy import Mending
-from pipelines.warehouse.retained import SUPERSEDED, RetainedRows, superseded
+from pipelines.warehouse.retained import RetainedRows, base_name, set_aside_as, superseded
 from pipelines.warehouse.session import Session
 from pipelines.warehouse.staging import Staged, event_columns
 
@@ -268,10 +268,10 @@ class Migration:
     def _is_private(self, name: str, *, shared: bool = False) -> bool:
         """Whether the settings forbid keeping the values of this stored column."""
         rules = self._layout.target.columns
-        aside, name = SUPERSEDED.fullmatch(name), base_name(name)
+        aside, name = set_aside_as(name), base_name(name)
         loaded = [each for each in lineage(self._ledger.layout) if each.name.lower() == name]
         if aside:
-            holds_hashes = aside[2].lower() == "hashed"
+            holds_hashes = aside == "hashed"
         else:
             holds_hashes = bool(loaded) and all(each.is_hashed for each in loaded)
         hashed = () if holds_hashes else rules.hash

@@ -15,11 +15,11 @@ from bulk_io.errors import UsageError
 from bulk_io.schema.arrow import arrow_type
 from pipelines.warehouse.dialect import quote
 from pipelines.warehouse.layout import Layout, StoredColumn
-from pipelines.warehouse.lineage import base_name, lineage
+from pipelines.warehouse.lineage import lineage
 from pipelines.warehouse.model import Ledger
 from pipelines.warehouse.names import Relation, Relations
 from pipelines.warehouse.predicates import Condition, keys_of, own_rows, same_key
-from pipelines.warehouse.retained import SUPERSEDED, RetainedRows, superseded
+from pipelines.warehouse.retained import RetainedRows, base_name, set_aside_as, superseded
 from pipelines.warehouse.session import Session
 from pipelines.warehouse.staging import Staged
 from pipelines.warehouse.values import keyed_hashes
@@ -139,8 +139,7 @@ class Mending:
         names = {e.name.lower() for e in lineage(self._ledger.layout) if e.origin == column.origin}
         rehashed = self._hashes[column] and self._stored_as(column)
         for stored in self._retained.columns:
-            aside = SUPERSEDED.fullmatch(stored)
-            is_clear = stored != rehashed and not (aside and aside[2].lower() == "hashed")
+            is_clear = stored != rehashed and set_aside_as(stored) != "hashed"
             if is_clear and base_name(stored) in names and self._retained.have_values(stored):
                 raise UsageError(
                     f"{self._layout.target.name.source}: deleted rows keep values of "

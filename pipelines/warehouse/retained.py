@@ -21,6 +21,18 @@ def superseded(column: StoredColumn, held: Literal["until", "hashed"], version: 
     return f"{column.name}__{held}_{version}"
 
 
+def base_name(stored: str) -> str:
+    """In lower case, and without the mark of a column that was set aside."""
+    aside = SUPERSEDED.fullmatch(stored)
+    return (aside[1] if aside else stored).lower()
+
+
+def set_aside_as(stored: str) -> str | None:
+    """`until` or `hashed`, for a name that `superseded` gave."""
+    aside = SUPERSEDED.fullmatch(stored)
+    return aside[2].lower() if aside else None
+
+
 class RetainedRows:
     """The rows that will outlast a reload as deleted. Columns go by their stored names.
 

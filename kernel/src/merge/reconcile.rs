@@ -195,9 +195,7 @@ impl MergedRow {
             }
         }
 
-        let has_liveness = liveness.timestamp > deleted_at
-            && liveness.ttl != EXPIRED_MARK
-            && liveness.is_live(self.now);
+        let has_liveness = liveness.keeps_row(deleted_at, self.now);
         let mut times = Times::NONE;
         // After a plain INSERT every cell lives as the row does, and there is nothing to look for.
         if !(has_liveness && liveness.ends_at == NEVER && is_plain_insert) {

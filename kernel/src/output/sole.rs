@@ -6,7 +6,7 @@
 use super::rows::Place;
 use crate::cursor::{Cursor, Extent};
 use crate::merge::reconcile::Times;
-use crate::sstable::row::{EXPIRED_MARK, NO_TIMESTAMP, StoredColumn, flags};
+use crate::sstable::row::{NO_TIMESTAMP, StoredColumn, flags};
 use crate::sstable::scanner::Scanner;
 use crate::table::Table;
 use crate::value::decode::ColumnBuilder;
@@ -84,10 +84,7 @@ impl SoleVersion {
             saw_stored_times: false,
         };
         let liveness = at.row.liveness;
-        if liveness.timestamp > deleted_at.max(plan.dropped_at)
-            && liveness.ttl != EXPIRED_MARK
-            && liveness.is_live(self.now)
-        {
+        if liveness.keeps_row(deleted_at.max(plan.dropped_at), self.now) {
             decoder.times.include(liveness);
             decoder.plain = Some(match liveness.ttl {
                 0 => flags::ROW_TIMESTAMP,

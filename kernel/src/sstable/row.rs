@@ -97,6 +97,12 @@ impl Life {
     pub fn is_live(self, now: i64) -> bool {
         self.ends_at == NEVER || (self.ttl != 0 && now < self.ends_at.into())
     }
+
+    /// Whether, as a row's liveness, it keeps the row alive under this deletion.
+    #[inline(always)]
+    pub fn keeps_row(self, deleted_at: i64, now: i64) -> bool {
+        self.timestamp > deleted_at && self.ttl != EXPIRED_MARK && self.is_live(now)
+    }
 }
 
 #[derive(PartialEq)]
