@@ -1,4 +1,4 @@
-"""Finds the JDK, and resolves Cassandra's jars once into the user's cache directory."""
+"""Finds the JDK, and resolves jars from Maven Central once into the user's cache directory."""
 
 import functools
 import os
@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -21,12 +22,18 @@ _JDKS = {CASSANDRA_VERSION: 17, RELEASES["4.1"]: 11}
 _POM = """<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>ringsync</groupId><artifactId>sandbox</artifactId><version>1</version>
-  <dependencies><dependency>
-    <groupId>org.apache.cassandra</groupId><artifactId>cassandra-all</artifactId>
-    <version>{version}</version>
-  </dependency></dependencies>
+  <dependencies>{}</dependencies>
 </project>
 """
+_POM_DEPENDENCY = (
+    "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
+)
+_IVY = """<ivy-module version="2.0">
+  <info organisation="ringsync" module="sandbox"/>
+  <dependencies>{}</dependencies>
+</ivy-module>
+"""
+_IVY_DEPENDENCY = '<dependency org="{}" name="{}" rev="{}" conf="default->default"/>'
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
 
 # The sandbox shares a laptop with the code under test: start fast and stay quiet.
@@ -88,12 +95,20 @@ def find_java(version: str = CASSANDRA_VERSION) -> Path:
 
 def cassandra_jars(version: str = CASSANDRA_VERSION) -> Path:
     """The directory that holds cassandra-all and its runtime dependencies."""
+    return maven_jars("Cassandra", version, [f"org.apache.cassandra:cassandra-all:{version}"])
+
+
+def maven_jars(name: str, version: str, artifacts: Sequence[str]) -> Path:
+    """The directory that holds each `group:artifact:version` and its runtime dependencies.
+
+    It is cached by `name` and `version` alone, so other artifacts need another version.
+    """
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ringsync"
-    jars = cache / f"cassandra-{version}"
+    jars = cache / f"{name.lower()}-{version}"
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / "resolve.lock"):
         if not jars.is_dir():
-            _resolve(jars, version)
+            _resolve(jars, f"{name} {version}", artifacts)
     return jars
 
 
@@ -112,34 +127,38 @@ def java_command(
     ]
 
 
-def _resolve(jars: Path, version: str) -> None:
-    print(f"Downloading Cassandra {version} into {jars}.", file=sys.stderr)
+def _resolve(jars: Path, title: str, artifacts: Sequence[str]) -> None:
+    print(f"Downloading {title} into {jars}.", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=jars.parent) as scratch:
-        Path(scratch, "pom.xml").write_text(_POM.format(version=version))
-        result = subprocess.run(_resolver(version), cwd=scratch, capture_output=True, text=True)
+        for file, document, dependency in (
+            ("pom.xml", _POM, _POM_DEPENDENCY),
+            ("ivy.xml", _IVY, _IVY_DEPENDENCY),
+        ):
+            listed = "".join(dependency.format(*artifact.split(":")) for artifact in artifacts)
+            Path(scratch, file).write_text(document.format(listed))
+        result = subprocess.run(_resolver(title), cwd=scratch, capture_output=True, text=True)
         if result.returncode:
             raise SandboxError(
-                f"Cassandra {version} could not be downloaded. Check the network. To use "
+                f"{title} could not be downloaded. Check the network. To use "
                 "a mirror, put Maven on PATH and the mirror in ~/.m2/settings.xml.\n"
                 + (result.stdout + result.stderr)[-2000:]
             )
         Path(scratch, "jars").rename(jars)
 
 
-def _resolver(version: str) -> list[str]:
+def _resolver(title: str) -> list[str]:
     """Maven, which knows the user's mirrors, or else the Ivy that comes with Spark."""
     if maven := shutil.which("mvn"):
         return [maven, "-B", "-q", _COPY_JARS, "-DincludeScope=runtime", "-DoutputDirectory=jars"]
     if (pyspark := find_spec("pyspark")) is None:
         raise MissingToolError(
-            "Downloading Cassandra needs Maven on PATH, or else the Ivy that comes with Spark. "
+            f"Downloading {title} needs Maven on PATH, or else the Ivy that comes with Spark. "
             "Install Maven, or run: pip install 'ringsync[spark]'"
         )
     spark = Path(str(pyspark.origin)).with_name("jars")
     return [
         *(str(find_java()), "-jar", str(next(spark.glob("ivy-*.jar"))), "-error"),
-        *("-dependency", "org.apache.cassandra", "cassandra-all", version),
-        *("-confs", "default", "-types", "jar", "bundle", "-cache", "cache"),
+        *("-ivy", "ivy.xml", "-confs", "default", "-types", "jar", "bundle", "-cache", "cache"),
         *("-retrieve", "jars/[artifact]-[revision](-[classifier]).[ext]"),
     ]
 
