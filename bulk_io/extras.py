@@ -9,6 +9,7 @@ _LIBRARIES = {
     "dagster": {"dagster"},
     "spark": {"pyspark", "py4j"},
     "snowflake": {"snowflake", "snowflake.connector"},
+    "iceberg": {"pyiceberg", "pyroaring"},
     "testing": {"pytest"},
 }
 

@@ -18,6 +18,7 @@ pytest_plugins = [
     "tests.support.browser",
     "tests.support.commit_log",
     "tests.support.copy_fixtures",
+    "tests.support.iceberg",
     "tests.support.release",
     "tests.support.replicated",
     "tests.support.shop",
@@ -42,6 +43,14 @@ def pytest_collection_modifyitems(items):
 
     There can be only one sandbox, and its tests mostly wait on one core.
     """
+    items[:] = filter(_can_be_configured, items)
     for item in items:
         if item.get_closest_marker("cassandra") or item.get_closest_marker("spark"):
             item.add_marker(pytest.mark.xdist_group("java"))
+
+
+def _can_be_configured(item):
+    """Iceberg refuses `apply: deferred`, and `sql_only` marks what only a SQL warehouse has."""
+    given = item.callspec.params if hasattr(item, "callspec") else {}
+    is_for_sql = given.get("apply") == "deferred" or item.get_closest_marker("sql_only")
+    return not (is_for_sql and str(given.get("warehouse")).startswith("iceberg"))

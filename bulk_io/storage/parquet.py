@@ -13,37 +13,45 @@ _ROW_GROUP_BYTES = 32 << 20
 _SAMPLE_ROWS, _GLANCE_ROWS = 32_768, 1024
 
 
-def row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def row_groups(
+    batches: Iterable[pa.RecordBatch], least_bytes: int = _ROW_GROUP_BYTES
+) -> Iterator[pa.Table]:
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
         if batch.num_rows:
             held.append(batch)
             size += batch.nbytes
-        if size >= _ROW_GROUP_BYTES:
+        if size >= least_bytes:
             yield pa.Table.from_batches(held)
             held, size = [], 0
     if held:
         yield pa.Table.from_batches(held)
 
 
-def parquet_writer(sink: Any, sample: pa.Table, *, compress: bool = True) -> pq.ParquetWriter:
-    """For rows like `sample`. It keeps to plain, dictionary and Snappy, which all readers take."""
+def parquet_writer(
+    sink: Any, sample: pa.Table, *, compress: bool = True, **options: Any
+) -> pq.ParquetWriter:
+    """For rows like `sample`. It keeps to plain, dictionary and Snappy, which all readers take.
+
+    `options` are pyarrow's, and come before those.
+    """
     head = sample.slice(0, _SAMPLE_ROWS)
     leaves = [
         leaf
         for name, column in zip(head.column_names, head.columns, strict=True)
         for leaf in _leaves(name, column.combine_chunks())
     ]
-    return pq.ParquetWriter(
-        sink,
-        sample.schema,
-        compression="snappy" if compress else "none",
-        write_batch_size=8192,
+    chosen = {
+        "compression": "snappy" if compress else "none",
+        "write_batch_size": 8192,
         # Building a dictionary only to give it up is the dearest part of pyarrow's defaults.
-        use_dictionary=[path for path, values in leaves if _repeats(values)],
-        write_statistics=[f.name for f in sample.schema if pa.types.is_primitive(f.type)],
-    )
+        "use_dictionary": [path for path, values in leaves if _repeats(values)],
+        "write_statistics": [
+            f.name for f in sample.schema if pa.types.is_primitive(f.type) or f.name == "_token"
+        ],
+    }
+    return pq.ParquetWriter(sink, sample.schema, **chosen | options)
 
 
 def _repeats(values: pa.Array) -> bool:

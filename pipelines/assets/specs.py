@@ -71,7 +71,7 @@ def shared_table_specs(config: Config, entries: list[TableEntry]) -> list[dg.Ass
             deps=[entry.key for entry in tenants],
             description=f"`{name}` in the warehouse, which its tenants share.",
             group_name=tenants[0].specs["load"].group_name,
-            kinds={_warehouse_kind(config)},
+            kinds={config.warehouse.kind.lower()},
         )
         for name, tenants in loaders.items()
     ]
@@ -100,7 +100,7 @@ def matched_table_specs(
                     deps=[entry.key],
                     description=_DESCRIPTIONS["load"].format(table),
                     group_name=entry.specs["load"].group_name,
-                    kinds={_warehouse_kind(config)},
+                    kinds={config.warehouse.kind.lower()},
                 )
             )
     return found
@@ -119,7 +119,7 @@ def _entry(
         "source": {"cassandra"},
         "snapshot": {"cassandra"},
         "extract": _engine_kinds(config),
-        "load": {_warehouse_kind(config)},
+        "load": {config.warehouse.kind.lower()},
         "cleanup": {"python"},
     }
     specs: dict[Stage, dg.AssetSpec] = {}
@@ -167,7 +167,3 @@ def _engine_kinds(config: Config) -> set[str]:
 def _word(name: str) -> str:
     """Dagster's names cannot hold wildcards: `tenant_*` becomes `tenant_ANY`."""
     return re.sub(r"\W", "_", name.replace("*", "ANY").replace("?", "ONE"), flags=re.ASCII)
-
-
-def _warehouse_kind(config: Config) -> str:
-    return "snowflake" if config.warehouse.snowflake else "duckdb"

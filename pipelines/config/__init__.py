@@ -23,7 +23,7 @@ from pydantic import (
 from bulk_io.errors import UsageError
 from bulk_io.schema import parse_table_name
 from bulk_io.writer import constant_or_column
-from pipelines.config.compatibility import check_sharing, check_source, check_table
+from pipelines.config.compatibility import check_sharing, check_source, check_table, check_warehouse
 from pipelines.config.dagster import DagsterConfig
 from pipelines.config.file import Amendment, read_model
 from pipelines.config.source import SourceConfig as SourceConfig
@@ -263,6 +263,7 @@ class Config(Section):
     def _sections_compatible(self) -> Self:
         for table in self.tables:
             check_source(table, self.source)
+            check_warehouse(table, self.warehouse)
         names = [entry.name for entry in self.write_back]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(

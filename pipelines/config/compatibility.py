@@ -9,6 +9,7 @@ from bulk_io.errors import UsageError
 from bulk_io.ring import Partitioner
 from bulk_io.schema import TableSchema
 from pipelines.config.source import SourceConfig
+from pipelines.config.warehouse import WarehouseConfig
 
 if TYPE_CHECKING:
     from pipelines.config import TableConfig
@@ -54,6 +55,14 @@ def check_source(table: TableConfig, source: SourceConfig) -> None:
     if table.logs_every_write and not source.sidecar:
         raise ValueError(
             f"{table.name} has `changelog: every_write`, which needs `source.sidecar`."
+        )
+
+
+def check_warehouse(table: TableConfig, warehouse: WarehouseConfig) -> None:
+    if warehouse.iceberg and table.apply == "deferred":
+        raise ValueError(
+            f"{table.name} has `apply: deferred`, which Iceberg has no use for: its position "
+            "deletes already put off the rewriting of files. Remove that setting."
         )
 
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import AfterValidator, Field, HttpUrl, SecretStr, ValidationInfo, model_validator
 
 from bulk_io.errors import UsageError
+from pipelines.config.iceberg import IcebergConfig
 from pipelines.config.stage_urls import path_in_stage
 from pipelines.config.types import Duration, LocalPath, Section, Text, Texts, beside_file
 
@@ -83,19 +84,27 @@ class BorrowedSnowflakeConfig(SnowflakeConfig):
 class WarehouseConfig(Section):
     duckdb: LocalPath | None = None
     snowflake: SnowflakeConfig | None = None
+    iceberg: IcebergConfig | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if (self.duckdb is None) == (self.snowflake is None):
-            raise ValueError("set exactly one of `duckdb` and `snowflake`.")
+        if sum(kind is not None for kind in (self.duckdb, self.snowflake, self.iceberg)) != 1:
+            raise ValueError(
+                "set exactly one of `duckdb`, `snowflake` and `iceberg`. "
+                "For Iceberg with its embedded catalog, write `iceberg: {}`."
+            )
         return self
+
+    @property
+    def kind(self) -> str:
+        return "Snowflake" if self.snowflake else "Iceberg" if self.iceberg else "DuckDB"
 
     @property
     def place(self) -> str:
         """Equal for two configurations that load into one database."""
         if self.snowflake:
             return f"{self.snowflake.account}/{self.snowflake.database}".lower()
-        return os.path.realpath(self.duckdb or "")
+        return self.iceberg.place if self.iceberg else os.path.realpath(self.duckdb or "")
 
     def require_stage_over(self, staging: str) -> None:
         """A stage that points elsewhere would never be used."""

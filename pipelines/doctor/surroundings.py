@@ -29,8 +29,7 @@ def staging(config: Config) -> Iterator[Finding]:
 def warehouse(config: Config) -> Iterator[Finding]:
     schemas = {table.warehouse_name.partition(".")[0] for table in config.tables}
     open_warehouse(config.warehouse).check(sorted(s for s in schemas if not is_pattern(s)))
-    kind = "Snowflake" if config.warehouse.snowflake else "DuckDB"
-    yield Finding("ok", "warehouse", "", f"{kind} can be loaded")
+    yield Finding("ok", "warehouse", "", f"{config.warehouse.kind} can be loaded")
 
 
 def engine(config: Config) -> Iterator[Finding]:

@@ -28,8 +28,18 @@ class Dialect:
     """For the time of a timeuuid, which counts in steps of 100 ns."""
     is_embedded: bool
     """Whether it runs in this process, so that staged files need no upload."""
+    merges_patches: bool
+    """Whether it updates rows in place. Otherwise patches are completed from the stored rows."""
     reserved_columns: frozenset[str] = frozenset()
     """Names that no column may have in upper case, even in quotes."""
+    has_bignum: bool = False
+    """Whether it has a type for whole numbers of any size."""
+    has_nanoseconds: bool = True
+    """Without them, a `time` is stored as its count, and a timeuuid's time in microseconds."""
+    json_type: str | None = None
+    """For every JSON value. None where objects and arrays have types of their own."""
+    usual_scale: int | None = None
+    """For decimals that fit it. None for as many digits as their values show."""
 
     def stored_name(self, name: str) -> str:
         """A column's name in the warehouse."""

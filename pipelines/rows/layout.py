@@ -101,6 +101,11 @@ class Layout:
         return self.columns + self.tenant_columns + self.sync_columns + stamps
 
     @property
+    def quarantine_columns(self) -> tuple[StoredColumn, ...]:
+        stamps = (c for c in self.table_columns if c.name in ("_synced_at", "_deleted_at"))
+        return (*self.aside_columns, *self.tenant_columns, *self.sync_columns, *stamps)
+
+    @property
     def version_columns(self) -> tuple[StoredColumn, ...]:
         """What tells the stored rows of one key apart. No two were written by one sync."""
         is_history = self.target.mode == "history"

@@ -12,7 +12,7 @@ from bulk_io.schema import NATIVE_CLASSES, CqlType, TupleOf, UserType, arrow_typ
 from pipelines.rows.dialect import Dialect
 from pipelines.rows.nested import parts_of, with_parts
 from pipelines.rows.numbers import DECIMAL, places, shape_of
-from pipelines.rows.types import Place, StoredType, stored_type
+from pipelines.rows.types import Place, StoredType, stored_type, usual_override
 
 _TYPE_WITH_PARTS = re.compile(r"(list|set|map|tuple|vector)<.+")
 
@@ -76,6 +76,8 @@ class Overrides:
         ]
         if key := next(iter(by_path), by_type):
             yield place, self._given[key]
+        elif usual := usual_override(arrow_type(cql_type), self._dialect):
+            yield place, usual
         else:
             yield from within
 

@@ -88,6 +88,9 @@ class StoredLayout(BaseModel):
         notes = {"past", "tables", "left", "cloned"}
         return self.model_dump(exclude=notes) == other.model_dump(exclude=notes)
 
+    def has_keys_like(self, other: StoredLayout) -> bool:
+        return (self.sealing, self.partitioner) == (other.sealing, other.partitioner)
+
     @property
     def sets_aside(self) -> bool:
         return self.quarantine or self.transform is not None or self.admits_by_expiry

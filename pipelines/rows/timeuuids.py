@@ -64,6 +64,8 @@ def comparable_times(texts: pa.Array, dialect: Dialect) -> pa.Array:
 def _spelt(steps: np.ndarray, dialect: Dialect) -> pa.Array:
     microseconds, last_digit = np.divmod(steps, 10)
     start = pa.array(microseconds, pa.timestamp("us")).cast(pa.string())
+    if not dialect.has_nanoseconds:
+        return pc.binary_join_element_wise(start, "+00:00", "")
     texts = pc.binary_join_element_wise(start, pa.array(last_digit).cast(pa.string()), "+00:00", "")
     if not dialect.nested_types:
         return texts

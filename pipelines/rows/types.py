@@ -52,7 +52,7 @@ def stored_type(
     numbers: pa.DataType | None = None,
 ) -> StoredType:
     """Raises UsageError, without naming the column, if there is no such type."""
-    if override is not None:
+    if (override := override or usual_override(arrow, dialect)) is not None:
         return _overridden(arrow, dialect, override)
     if pa.types.is_nested(arrow) and (not dialect.nested_types or _has_clashing_fields(arrow)):
         return replace(_json(arrow, dialect), numbers=numbers)
@@ -60,6 +60,11 @@ def stored_type(
         # Widened here, as a conversion by way of decimal text would give another number.
         arrow = pa.float64()
     return StoredType(sql_type(arrow, dialect), arrow, numbers=numbers)
+
+
+def usual_override(arrow: pa.DataType, dialect: Dialect) -> str | None:
+    """For a type that the destination lacks, and whose values another holds exactly."""
+    return "bigint" if arrow == pa.time64("ns") and not dialect.has_nanoseconds else None
 
 
 def fitted(kind: StoredType, scales: Sequence[Scale], dialect: Dialect) -> StoredType:
@@ -70,7 +75,7 @@ def fitted(kind: StoredType, scales: Sequence[Scale], dialect: Dialect) -> Store
 def sql_type(arrow: pa.DataType, dialect: Dialect) -> str:
     if arrow in dialect.scalar_types:
         return dialect.scalar_types[arrow]
-    if arrow == VARINT and dialect.nested_types:
+    if arrow == VARINT and dialect.has_bignum:
         return "BIGNUM"
     if pa.types.is_decimal128(arrow):
         return f"DECIMAL({arrow.precision}, {arrow.scale})"
@@ -116,8 +121,8 @@ def _overridden(arrow: pa.DataType, dialect: Dialect, override: str) -> StoredTy
 
 
 def _json(arrow: pa.DataType, dialect: Dialect) -> StoredType:
-    if dialect.nested_types:
-        sql = "JSON"
+    if dialect.json_type:
+        sql = dialect.json_type
     elif pa.types.is_map(arrow) or pa.types.is_struct(arrow):
         sql = "OBJECT"
     else:

@@ -49,7 +49,7 @@ def convert(values: pa.Array, stored: StoredType, dialect: Dialect) -> tuple[pa.
         values = times_of(values, dialect)
     elif stored.numbers is not None:
         values, misfits = plain_numbers(
-            values, stored.numbers, has_bignum=dialect.nested_types, scales=stored.scales
+            values, stored.numbers, has_bignum=dialect.has_bignum, scales=stored.scales
         )
     values = values.cast(stored.staged)
     misfits |= _misfits(values, dialect) | inner_misfits
@@ -152,7 +152,7 @@ def _with_inner_types(
 def _has_unfit_number(value: pa.Array, stored: StoredType, dialect: Dialect) -> bool:
     if stored.has_scales:
         _, misfits = plain_numbers(
-            value, stored.numbers, has_bignum=dialect.nested_types, scales=stored.scales
+            value, stored.numbers, has_bignum=dialect.has_bignum, scales=stored.scales
         )
         return bool(misfits.any())
     return bool(json_with_numbers(value, stored.numbers)[1].any())

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 import pyarrow as pa
@@ -81,11 +81,11 @@ def erase_keys(
     Raises StillLiveError, and erases none, if Cassandra has a row under any. It is safe to repeat.
     """
     synced, request = table_to_sync(config, table).waiting(wait), SyncRequest(owner or new_owner())
-    warehouse = synced.destination
-    if not isinstance(warehouse, Erases):
+    if not isinstance(synced.destination, Erases):
         raise UsageError("This kind of warehouse cannot erase.")
     _typed(synced.source.open().schema(synced.name), keys)  # Before any node is made to flush.
     with Lease(synced.staging, request.owner).held(wait), engines_for(config, engines) as chosen:
+        warehouse = cast(Erases, synced.on(chosen.choose).destination)
         # The deletion is then in the table, and all events before it in the changelog.
         result = result_of(run_steps_under_lease(synced, request, Steps.on(chosen), lambda _: None))
         extraction, ledger = result.extraction, synced.ledger()
@@ -94,7 +94,7 @@ def erase_keys(
             extraction.schema, extraction.partitioner, extraction.run.held_columns
         )
         erased = _partitions(
-            synced, warehouse.preparation(target), snapshot, keys, extraction.as_of
+            synced, synced.destination.preparation(target), snapshot, keys, extraction.as_of
         )
         record = SyncRecord(uuid4().hex, "erase", datetime.now(UTC), {"keys": len(erased.shown)})
         changes = ChangeSet(ledger.version, ledger.state or {}, record, extraction.as_of)

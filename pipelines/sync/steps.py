@@ -50,9 +50,10 @@ def extract(
         return extractor.extract(rejoined, progress or (lambda _: None), chosen)
 
 
-def load(config: Config, extraction: Extraction) -> SyncResult:
-    """Commits the staged changes and the ledger in one transaction."""
-    with _rejoined(config, extraction.run) as rejoined:
+def load(config: Config, extraction: Extraction, *, engines: Engines | None = None) -> SyncResult:
+    """Commits the staged changes and the ledger in one transaction. Only Iceberg runs tasks."""
+    with _rejoined(config, extraction.run) as rejoined, engines_for(config, engines) as chosen:
+        rejoined.table = rejoined.table.on(chosen.choose)
         return loading.load(rejoined, extraction)
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import pyarrow as pa
 
+from bulk_io.engines import Engine
 from bulk_io.ring import TokenRange
 from pipelines.rows.erasures import Erasure
 from pipelines.rows.preparation import Preparation
@@ -22,6 +23,7 @@ from pipelines.warehouse.model import (
     Outlook,
     Remnant,
     Removals,
+    StagedFile,
     TableStatus,
 )
 
@@ -126,3 +128,26 @@ class TakesTurns(Protocol):
 class Rehearses(Protocol):
     def removals(self, target: Target, changes: ChangeSet) -> Removals | None:
         """What `apply` would remove, with nothing changed. None if it cannot tell."""
+
+
+class Placed(NamedTuple):
+    file: StagedFile
+    size: int
+
+
+class Placer(Protocol):
+    """Runs in the tasks that read a first load, and is picklable."""
+
+    def __call__(self, rows: Iterable[pa.RecordBatch]) -> tuple[list[Placed], list[pa.RecordBatch]]:
+        """Writes prepared rows as files of the table. Also gives those that must be staged."""
+
+
+@runtime_checkable
+class LoadsInTasks(Protocol):
+    """It has no engine of its own, so the sync's threads or executors write its files."""
+
+    def on(self, engine_for: Callable[[int], Engine]) -> Destination:
+        """`engine_for` is given the bytes that the tasks will read."""
+
+    def placer(self, target: Target) -> Placer | None:
+        """None where rows have to be compared with stored ones first."""

@@ -1,5 +1,7 @@
 """How a warehouse call can fail."""
 
+from typing import Self
+
 from bulk_io.errors import RingsyncError, TransientError
 
 
@@ -28,6 +30,14 @@ class OutcomeUnknownError(TransientError):
 
     Keep whatever either outcome needs, such as both snapshots. The next run reads the ledger.
     """
+
+    @classmethod
+    def of(cls, source: str, cause: Exception) -> Self:
+        return cls(
+            f"{source}: COMMIT got no good answer, and the ledger does not show it so far. "
+            "The table is whole either way. Run the sync again; it goes on from the ledger.\n"
+            f"  {cause}"
+        )
 
 
 class NewerLedgerError(RingsyncError):

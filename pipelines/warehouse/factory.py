@@ -14,6 +14,11 @@ def open_warehouse(config: WarehouseConfig) -> Destination:
             from pipelines.warehouse.snowflake.warehouse import SnowflakeWarehouse
 
         return SnowflakeWarehouse(config.snowflake)
+    if config.iceberg is not None:
+        with needing("iceberg"):
+            from pipelines.warehouse.iceberg.warehouse import IcebergWarehouse
+
+        return IcebergWarehouse(config.iceberg)
     from pipelines.warehouse.duckdb.warehouse import DuckDbWarehouse
 
     assert config.duckdb is not None

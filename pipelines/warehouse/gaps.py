@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+
+_MOST_TIMES = 100
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,30 @@ class WriteCheck:
     first_writes: tuple[int, ...] = ()
     """More write times that must have an event, though no row has them any more."""
 
+    @property
+    def checked_times(self) -> tuple[int, ...]:
+        """The oldest are lost first, and so tell the most."""
+        return self.first_writes[:_MOST_TIMES]
+
+
+@dataclass(frozen=True)
+class GapEvidence:
+    """What the checks have found, in a table or in some of its tokens."""
+
+    unexplained: int = 0
+    """The partitions that fail the `RowCheck`."""
+    has_unlogged: bool = False
+    """Whether a row fails the `WriteCheck`."""
+    logged: frozenset[int] = frozenset()
+    """Those of its `checked_times` that have an event."""
+
+    def __add__(self, other: GapEvidence) -> GapEvidence:
+        return GapEvidence(
+            self.unexplained + other.unexplained,
+            self.has_unlogged or other.has_unlogged,
+            self.logged | other.logged,
+        )
+
 
 @dataclass(frozen=True)
 class GapReport:
@@ -68,6 +94,23 @@ class GapReport:
             self.row_check or other.row_check,
             self.write_check or other.write_check,
         )
+
+    def given(self, evidence: GapEvidence, as_of: int) -> GapReport:
+        """With the gaps that its checks have shown."""
+        found, writes = list(self.found), self.write_check
+        if self.row_check and (count := evidence.unexplained):
+            cause = (
+                f"rows changed in {count:,} partition{'s' * (count != 1)} that no backup file "
+                "names, as when backups are off for a while"
+            )
+            found.append(Gap(self.row_check.starts_at, as_of, cause))
+        if writes and (evidence.has_unlogged or not evidence.logged >= {*writes.checked_times}):
+            cause = (
+                "the table took writes that are in no commit log segment, as when segments are "
+                "deleted, `cdc` is off for a while, or files are imported"
+            )
+            found.append(Gap(writes.starts_at, as_of, cause))
+        return replace(self, found=tuple(found))
 
 
 def gap_warning(table: str, gap: Gap) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bulk_io.ring import TokenRange
+from bulk_io.ring import TokenRange, merge_adjacent
 from pipelines.rows.stored_layout import StoredLayout
 from pipelines.warehouse.gaps import GapReport
 
@@ -52,6 +52,8 @@ class StagedFile:
 
     location: str
     rows: int
+    placed: str | None = None
+    """Set if a `Placer` has written it into the table's own storage: what that said of it."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,12 @@ class ChangeSet:
     """`Preparation.fingerprint` when the rows were staged."""
     max_deletes: float = 1.0
     """The share of a mirror's rows that may be removed, besides those that have expired."""
+    stamp: datetime | None = field(default=None, kw_only=True)
+    """For a load in several parts, the one `_synced_at` that they all write."""
+
+    @property
+    def is_full(self) -> bool:
+        return merge_adjacent(self.replaced) == list(WHOLE_TABLE)
 
     @property
     def is_idle(self) -> bool:

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 
 import pyarrow as pa
 
 from bulk_io.ring import TokenRange
-from bulk_io.sstable import key_slices_schema, within
 from pipelines.rows.erasures import Erasure
-from pipelines.rows.layout import lay_out, staged_schema
+from pipelines.rows.layout import lay_out
 from pipelines.rows.preparation import Preparation
-from pipelines.rows.sealing import KeySeal
-from pipelines.rows.target import Mode, Target, TargetName
-from pipelines.warehouse.errors import OutcomeUnknownError, SettingsChangedError, WarehouseError
+from pipelines.rows.target import Target, TargetName
+from pipelines.warehouse.errors import OutcomeUnknownError, WarehouseError
 from pipelines.warehouse.forgetting.erase import erase_partitions, read_erasures
-from pipelines.warehouse.forgetting.keep import has_old_past
 from pipelines.warehouse.gaps import Gap
 from pipelines.warehouse.migrate.fitting import with_stored_scales
-from pipelines.warehouse.migrate.inspection import check_ownership, full_load_reason
+from pipelines.warehouse.migrate.inspection import check_ownership, full_load_reason, outlook_of
 from pipelines.warehouse.migrate.replacement import Replacement
 from pipelines.warehouse.migrate.scales import as_text
 from pipelines.warehouse.model import (
@@ -35,17 +32,22 @@ from pipelines.warehouse.model import (
     Removals,
     TableStatus,
 )
+from pipelines.warehouse.read_back import as_prepared, as_slices, stored_range
 from pipelines.warehouse.sql import drift
 from pipelines.warehouse.sql.catalog import loaded_besides
 from pipelines.warehouse.sql.dialect import SqlDialect
 from pipelines.warehouse.sql.gap_table import GapTable
 from pipelines.warehouse.sql.ledger import LedgerTable
-from pipelines.warehouse.sql.modes import live_rows
+from pipelines.warehouse.sql.modes import count_rows, live_rows, standing_rows
 from pipelines.warehouse.sql.names import Relation, Relations
 from pipelines.warehouse.sql.predicates import KEYS, Condition, expired_by, in_ranges
 from pipelines.warehouse.sql.session import Session
-from pipelines.warehouse.sql.staging import read_back
-from pipelines.warehouse.transaction import rehearse, write_changes, write_idle
+from pipelines.warehouse.transaction import (
+    rehearse,
+    require_same_settings,
+    write_changes,
+    write_idle,
+)
 
 Select = Callable[[Session], Iterator[pa.RecordBatch]]
 
@@ -94,22 +96,11 @@ class SqlWarehouse(ABC):
                     return Outlook(reason, has_expired_slices=False)
                 if drifted := drift.find_drift(session, target.name, before):
                     return Outlook(None, has_expired_slices=False, drift=drifted)
-                has_expiry = before.has_expiry_by(as_of)
-                due = _expired(session, target, as_of) if has_expiry else {}
-            return Outlook(
-                None,
-                any(session.has_rows(t, due[t].sql, due[t].parameters) for t in due),
-                # Whether a row is set aside or left out depends on all of its columns.
-                # And a new version cannot be merged into the old one.
-                takes_patches=not target.may_drop_rows
-                and not (target.mode == "history" and self.dialect.merges_patches),
-                is_current=before.has_settings_of(layout.stored)
-                and not (has_expiry or before.cloned or has_old_past(target, before, as_of)),
-            )
+                due = _expired(session, target, as_of) if before.has_expiry_by(as_of) else {}
+            has_slices = any(session.has_rows(t, due[t].sql, due[t].parameters) for t in due)
+            return outlook_of(layout, before, as_of, has_expired_slices=has_slices)
 
     def expired_slices(self, target: Target, as_of: int) -> Iterator[pa.RecordBatch]:
-        name, schema = target.name, key_slices_schema(target.partitioner)
-
         def select(session: Session) -> Iterator[pa.RecordBatch]:
             selects, parameters = [], list[object]()
             for table, where in _expired(session, target, as_of).items():
@@ -119,24 +110,11 @@ class SqlWarehouse(ABC):
                 union = f"SELECT {KEYS} FROM ({' UNION ALL '.join(selects)}) AS e"
                 yield from session.stream(f"{union} ORDER BY {KEYS}", parameters)
 
-        seal = KeySeal(target)
-        batches: Iterable[pa.RecordBatch] = (
-            seal.unseal(pa.record_batch([*keys.columns, keys[2]], schema.names).cast(schema))
-            for keys in self._read(name.source, select)
-            if keys.num_rows
-        )
-        if seal.partition and (due := list(batches)):
-            batches = pa.Table.from_batches(due).sort_by("_token").to_batches()
-        yield from batches
+        return as_slices(self._read(target.name.source, select), target)
 
     def apply(self, target: Target, changes: ChangeSet) -> Applied:
         layout = lay_out(target, self.dialect)
-        # The ledger would vouch for the new settings, and no later sync would mend these rows.
-        if changes.prepared_by not in (None, Preparation(layout).fingerprint):
-            raise SettingsChangedError(
-                f"{target.name.source}: its settings or the transform changed after its rows were "
-                "read. Nothing was loaded. Run the sync again."
-            )
+        require_same_settings(layout, changes)
         committing = False
         try:
             with self.session(target.name.source, writes=True) as session:
@@ -186,31 +164,17 @@ class SqlWarehouse(ABC):
             return table.acknowledge() if acknowledge else table.unacknowledged()
 
     def status(self, name: TargetName) -> TableStatus:
-        relations = Relations.of(name)
         with self.session(name.source) as session:
-
-            def count(table: Relation, where: str) -> int:
-                rows = _live(session, name, table, ledger.layout.mode if ledger.layout else None)
-                if rows is None:
-                    return 0
-                listed = f"{session.name(table)} AS t WHERE {where} AND {rows.sql}"
-                return session.count(listed, rows.parameters)
-
             ledgers = LedgerTable(session, name)
             ledger = ledgers.read() or Ledger()
             if ledger.version == 0:
                 return TableStatus(ledger)
-            has_aside = session.has_column(relations.quarantine, "_refused_row")
-            refused = count(relations.quarantine, "_refused_column IS NOT NULL") if has_aside else 0
-            last = next(iter(ledgers.history(1)), None)
-            return TableStatus(ledger, count(relations.public, "TRUE"), refused, last)
+            live, refused = count_rows(session, name, ledger.layout.mode if ledger.layout else None)
+            return TableStatus(ledger, live, refused, next(iter(ledgers.history(1)), None))
 
     def rows(self, target: Target, tokens: TokenRange) -> Iterator[pa.RecordBatch]:
         layout = lay_out(target, self.dialect)
         columns = layout.columns + layout.sync_columns
-        schema = staged_schema(layout.staged_columns)
-        seal = KeySeal(target)
-        stored_tokens = TokenRange() if seal.partition else tokens
         names = {self.dialect.identifier(column.name): column.type for column in columns}
         listed = ", ".join(
             f"{as_text(name, kind, self.dialect)} AS {name}" if kind.has_scales else name
@@ -219,20 +183,12 @@ class SqlWarehouse(ABC):
 
         def select(session: Session) -> Iterator[pa.RecordBatch]:
             table = session.name(Relations.of(target.name).public)
-            where = in_ranges("t", [stored_tokens], target.partitioner)
+            where = in_ranges("t", [stored_range(target, tokens)], target.partitioner)
             where &= live_rows(session, target.name, target.mode)
             sql = f"SELECT {listed} FROM {table} AS t WHERE {where.sql}"
             return session.stream(sql, where.parameters)
 
-        for found in self._read(target.name.source, select):
-            blanks = [pa.nulls(found.num_rows)] * (len(schema) - len(columns))
-            stored = read_back(found, columns, self.dialect).columns
-            batch = pa.record_batch(stored + blanks, schema.names).cast(schema)
-            if seal.partition:
-                real = seal.unseal(batch.select(["_token", "_partition_key"]))
-                batch = batch.filter(within(real["_token"], [tokens], target.partitioner))
-            if batch.num_rows:
-                yield batch
+        return as_prepared(self._read(target.name.source, select), layout, tokens)
 
     def query(self, sql: str) -> Iterator[pa.RecordBatch]:
         return self._read("query", lambda session: session.stream(sql))
@@ -251,11 +207,7 @@ class SqlWarehouse(ABC):
             entries = []
         if entries and entries[0].applied.version == changes.version + 1:
             return entries[0].applied
-        raise OutcomeUnknownError(
-            f"{name.source}: COMMIT got no good answer, and the ledger does not show it so far. "
-            "The table is whole either way. Run the sync again; it goes on from the ledger.\n"
-            f"  {error}"
-        ) from error
+        raise OutcomeUnknownError.of(name.source, error) from error
 
 
 def _expired(session: Session, target: Target, as_of: int) -> dict[Relation, Condition]:
@@ -263,17 +215,5 @@ def _expired(session: Session, target: Target, as_of: int) -> dict[Relation, Con
     relations = Relations.of(target.name)
     due = expired_by(session, as_of) & Condition("NOT COALESCE(_expires_whole, FALSE)")
     tables = [relations.public] + [relations.quarantine] * target.sets_aside
-    lives = {table: _live(session, target.name, table, target.mode) for table in tables}
+    lives = {table: standing_rows(session, target.name, table, target.mode) for table in tables}
     return {table: due & live for table, live in lives.items() if live}
-
-
-def _live(
-    session: Session, name: TargetName, table: Relation, mode: Mode | None
-) -> Condition | None:
-    """Goes by the table as it stands, which may have been loaded in another mode, or be gone."""
-    if not (columns := session.describe(table)):
-        return None
-    if mode == "history" and session.dialect.stored_name("_valid_to") in columns:
-        return live_rows(session, name, mode)
-    retains = session.dialect.stored_name("_deleted_at") in columns
-    return live_rows(session, name, "retain" if retains else "mirror")

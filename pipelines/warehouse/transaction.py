@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
-from bulk_io.ring import merge_adjacent
 from pipelines.rows.layout import Layout
+from pipelines.rows.preparation import Preparation
 from pipelines.rows.target import TargetName
-from pipelines.warehouse.errors import HeldError, WarehouseError
+from pipelines.warehouse.errors import HeldError, SettingsChangedError, WarehouseError
 from pipelines.warehouse.forgetting.keep import drop_old_past
 from pipelines.warehouse.migrate.execution import Migration
 from pipelines.warehouse.migrate.fitting import Fitting, crowded_columns
@@ -17,20 +18,20 @@ from pipelines.warehouse.migrate.inspection import check_ownership, full_load_re
 from pipelines.warehouse.migrate.lineage import past_columns
 from pipelines.warehouse.migrate.privacy import PrivacyChanges
 from pipelines.warehouse.migrate.replacement import Replacement
-from pipelines.warehouse.model import WHOLE_TABLE, Applied, ChangeSet, Ledger, Removals
+from pipelines.warehouse.model import Applied, ChangeSet, Ledger, Removals
 from pipelines.warehouse.sql import drift, patches
 from pipelines.warehouse.sql.changelog import add_departures, add_events, next_cursor
 from pipelines.warehouse.sql.deferred import align_pending
 from pipelines.warehouse.sql.gap_table import GapRecorder
-from pipelines.warehouse.sql.ledger import LedgerTable
+from pipelines.warehouse.sql.ledger import LedgerTable, fence_lost
 from pipelines.warehouse.sql.load import Load
 from pipelines.warehouse.sql.modes import MODES, begin_versions
 from pipelines.warehouse.sql.names import Relations
 from pipelines.warehouse.sql.outcomes import count_departures
 from pipelines.warehouse.sql.ownership import mark_tables
-from pipelines.warehouse.sql.session import Parameters, Session
+from pipelines.warehouse.sql.session import Describes, Parameters, Session
 from pipelines.warehouse.sql.staging import stage
-from pipelines.warehouse.sql.writer import write_quarantine, write_rows
+from pipelines.warehouse.sql.writer import DeleteCheck, write_quarantine, write_rows
 
 
 def write_idle(session: Session, name: TargetName, changes: ChangeSet) -> Applied | None:
@@ -53,18 +54,14 @@ def write_changes(
     stored = ledgers.read()
     ledger, has_safe_ddl = stored or Ledger(), session.dialect.transactional_ddl
     if ledger.version != changes.version:
-        raise ledgers.fence_lost(changes)
-    is_full = merge_adjacent(changes.replaced) == list(WHOLE_TABLE)
+        raise fence_lost(name, changes)
+    is_full = changes.is_full
     with session.describing_once():
         check_ownership(session, layout, ledger, writes=True)
-        reason = None if is_full else full_load_reason(session, layout, ledger)
-    if reason:
-        raise WarehouseError(
-            f"{name.source} needs a full load, as {reason}. Nothing was loaded. "
-            "Run `ringsync sync`."
-        )
+        if not is_full:
+            require_loadable(session, layout, ledger)
 
-    staged = stage(session, layout, changes, ledger.layout, is_full=is_full)
+    staged = stage(session, layout, changes, ledger.layout)
     state = _state_text(session, changes)
     if ledger.needs_full_load and not has_safe_ddl:
         align_pending(session, name)
@@ -82,7 +79,7 @@ def write_changes(
     gaps = GapRecorder(session, layout, changes, staged)
     # Staging may have taken long, and a run that is late by now must not alter the table.
     if ledgers.version() != changes.version:
-        raise ledgers.fence_lost(changes)
+        raise fence_lost(name, changes)
     migration = Migration(session, ledger, privacy, fitting, replacement)
     columns, side_tables = migration.alter_tables(), migration.add_side_tables()
     record = layout.stored
@@ -109,23 +106,9 @@ def write_changes(
         columns,
         ledger.layout,
     )
-    is_history = layout.target.mode == "history"
-    if is_history and is_full:
-        begin_versions(load)
-        privacy.apply_to_rows()  # First, or a value that is only hashed would make a version.
-    cursor = next_cursor(session, layout, changes.version + 1) if staged.events else {}
-    departures = add_departures(session, layout, staged.events, cursor) if staged.events else 0
     # A clone has no view, so nothing can stay pending in it.
-    applied = write_rows(load, "in_place" if replacement.has_begun else layout.target.apply)
-    if not is_history:
-        privacy.apply_to_rows()
-    if "quarantine" in side_tables:
-        applied = replace(applied, quarantined=write_quarantine(load))
-    if "changelog" in side_tables and is_full:
-        privacy.apply_to_events()
-    if staged.events:
-        added = add_events(session, layout, staged.events, cursor)
-        applied = replace(applied, events=departures + added)
+    apply = "in_place" if replacement.has_begun else layout.target.apply
+    applied = write_tables(load, privacy, side_tables, apply, lambda m, n: m.check_deletes(n))
     gaps.record()
     oldest_past = drop_old_past(session, layout.target, side_tables, changes.as_of)
     record.left = drift.measure(session, fitting.layout)
@@ -137,6 +120,52 @@ def write_changes(
     return applied
 
 
+def write_tables(
+    load: Load,
+    privacy: PrivacyChanges,
+    side_tables: Collection[str],
+    apply: str,
+    check_deletes: DeleteCheck,
+) -> Applied:
+    """The rows, the quarantine and the changelog, once the tables have their shape."""
+    session, layout, staged = load.session, load.layout, load.staged
+    is_history = layout.target.mode == "history"
+    if is_history and staged.is_full:
+        begin_versions(load)
+        privacy.apply_to_rows()  # First, or a value that is only hashed would make a version.
+    cursor = next_cursor(session, layout, load.changes) if staged.events else {}
+    departures = add_departures(session, layout, staged.events, cursor) if staged.events else 0
+    applied = write_rows(load, apply, check_deletes)
+    if not is_history:
+        privacy.apply_to_rows()
+    if "quarantine" in side_tables:
+        applied = replace(applied, quarantined=write_quarantine(load))
+    if "changelog" in side_tables and staged.is_full:
+        privacy.apply_to_events()
+    if staged.events:
+        added = add_events(session, layout, staged.events, cursor)
+        applied = replace(applied, events=departures + added)
+    return applied
+
+
+def require_loadable(catalog: Describes, layout: Layout, ledger: Ledger) -> None:
+    """For a change set that is not a full load."""
+    if reason := full_load_reason(catalog, layout, ledger):
+        raise WarehouseError(
+            f"{layout.target.name.source} needs a full load, as {reason}. Nothing was loaded. "
+            "Run `ringsync sync`."
+        )
+
+
+def require_same_settings(layout: Layout, changes: ChangeSet) -> None:
+    """The ledger would vouch for the new settings, and no later sync would mend these rows."""
+    if changes.prepared_by not in (None, Preparation(layout).fingerprint):
+        raise SettingsChangedError(
+            f"{layout.target.name.source}: its settings or the transform changed after its rows "
+            "were read. Nothing was loaded. Run the sync again."
+        )
+
+
 def rehearse(session: Session, layout: Layout, changes: ChangeSet) -> Removals | None:
     """Writes only to temporary tables."""
     name = layout.target.name
@@ -146,8 +175,7 @@ def rehearse(session: Session, layout: Layout, changes: ChangeSet) -> Removals |
         return None
     if (before.sealing, before.sets_aside) != (now.sealing, now.sets_aside):
         return None
-    is_full = merge_adjacent(changes.replaced) == list(WHOLE_TABLE)
-    staged = stage(session, layout, changes, before, is_full=is_full)
+    staged = stage(session, layout, changes, before)
     load = Load(session, layout, changes, staged, list(columns), before)
     mode = MODES[layout.target.mode](load)
     live = session.count(f"{load.public} AS t WHERE {mode.live.sql}", mode.live.parameters)

@@ -7,6 +7,7 @@ import pytest
 
 from pipelines.config.warehouse import WarehouseConfig
 from pipelines.warehouse.factory import open_warehouse
+from tests.support.iceberg import QueriedIceberg, on_s3
 from tests.support.loading import Loader
 
 
@@ -18,11 +19,43 @@ def duckdb_warehouse(tmp_path):
         yield open_warehouse(WarehouseConfig(duckdb=path))
 
 
-@pytest.fixture(params=["duckdb", "snowflake"])
-def warehouse(request):
-    if request.param == "duckdb":
-        return request.getfixturevalue("duckdb_warehouse")
-    return open_warehouse(WarehouseConfig(snowflake=request.getfixturevalue("snowflake_settings")))
+@pytest.fixture
+def iceberg_on(tmp_path, request):
+    """Opens a catalog: with its files in a `directory` or on `s3`, and its tasks on `spark`."""
+
+    def make(kind="directory", **section):
+        if "s3" in kind:
+            section |= on_s3(request.getfixturevalue("s3_location"))
+        config = WarehouseConfig.model_validate(
+            {"iceberg": section}, context={"directory": tmp_path}
+        )
+        if "spark" not in kind:
+            return QueriedIceberg(config.iceberg)
+        from bulk_io.spark import SparkEngine
+
+        engine = SparkEngine(request.getfixturevalue("spark"))
+        return QueriedIceberg(config.iceberg).on(lambda _: engine)
+
+    return make
+
+
+@pytest.fixture
+def open_kind(request):
+    def make(kind):
+        if kind == "duckdb":
+            return request.getfixturevalue("duckdb_warehouse")
+        if kind.startswith("iceberg"):
+            return request.getfixturevalue("iceberg_on")(kind)
+        return open_warehouse(
+            WarehouseConfig(snowflake=request.getfixturevalue("snowflake_settings"))
+        )
+
+    return make
+
+
+@pytest.fixture(params=["duckdb", "snowflake", "iceberg"])
+def warehouse(request, open_kind):
+    return open_kind(request.param)
 
 
 @pytest.fixture(params=["in_place", "deferred"])
@@ -40,6 +73,11 @@ def loader(warehouse, apply, tmp_path):
 def plain_loader(warehouse, tmp_path):
     """For what `apply` has no part in."""
     return partial(Loader, warehouse, tmp_path)
+
+
+@pytest.fixture
+def iceberg_loader(iceberg_on, tmp_path):
+    return partial(Loader, iceberg_on(), tmp_path)
 
 
 @pytest.fixture

@@ -35,7 +35,7 @@ from pipelines.sync.run.staging import Written
 from pipelines.sync.run.stored_ring import save_ring
 from pipelines.sync.run.stored_state import to_ledger
 from pipelines.sync.run.table_run import TableRun
-from pipelines.warehouse.destination import Advises, Rehearses
+from pipelines.warehouse.destination import Advises, LoadsInTasks, Rehearses
 from pipelines.warehouse.model import SyncRecord
 
 Outcome = TypeVar("Outcome")
@@ -44,6 +44,7 @@ Outcome = TypeVar("Outcome")
 def extract(run: TableRun, report: Report, engines: Engines) -> Extraction:
     """Finds what changed, reads it from all replicas, and stages it as Parquet."""
     run.confirm()
+    run.table = run.table.on(engines.choose)  # For the load, too.
     try:
         extractor = _Extractor(run, engines)
         return extractor.despite_lost_replicas(lambda work: extractor.stage(work, report))
@@ -55,6 +56,7 @@ def extract(run: TableRun, report: Report, engines: Engines) -> Extraction:
 
 def preview(run: TableRun, engines: Engines, most_read: int | None) -> Preview:
     """What `extract` would do. If that reads at most so many bytes, also what would be deleted."""
+    run.table = run.table.on(engines.choose)
     extractor, destination = _Extractor(run, engines, is_preview=True), run.table.destination
     found = extractor.despite_lost_replicas(extractor.preview)
     is_cheap = most_read is None or found.estimated_bytes <= most_read
@@ -184,6 +186,10 @@ class _Extractor:
             save_ring(self._directory, self._run.snapshot)
             self._run.save(full=work.plan.reasons[0], resumable=True)
             notes = PartNotes(self._directory, ring, work.survey.listing)
+
+        destination = self._run.table.destination
+        if work.plan.kind == "full" and isinstance(destination, LoadsInTasks):
+            self._rounds.placer = None if self._is_preview else destination.placer(self._target)
 
         def on_part(part: StagedPart) -> None:
             nonlocal done, rows

@@ -28,6 +28,7 @@ from pipelines.sync.extract.task import SyncTask, run_task
 from pipelines.sync.run.replicas import EveryReplicaTask
 from pipelines.sync.run.resume import StagedPart
 from pipelines.sync.run.scratch import Scratch
+from pipelines.warehouse.destination import Placer
 
 MOST_CARRIED = 6000
 """Ranges in a pickled task, with a file counted as two. That is about 150 KiB."""
@@ -58,6 +59,8 @@ class Rounds:
         self.reasons: list[str] = []
         """Why ranges were scanned that the plan does not replace."""
         self.fetched = Traffic()
+        self.placer: Placer | None = None
+        """For the scans of a first load."""
 
     @property
     def parts(self) -> list[StagedPart]:
@@ -135,7 +138,10 @@ class Rounds:
         if not portions:
             return []
         reads = self._reads(work, _live_files(work), portions, self._live)
-        return [self._task(read, regrouped=self._live.segments_for(read.ranges)) for read in reads]
+        return [
+            self._task(read, regrouped=self._live.segments_for(read.ranges), placer=self.placer)
+            for read in reads
+        ]
 
     def _deltas(self, work: Work) -> list[SyncTask]:
         if not work.parts.deltas:

@@ -16,6 +16,7 @@ from pipelines.sync.run.pause import require_unpaused
 from pipelines.sync.run.resume import StagedPart
 from pipelines.sync.run.scratch import Scratch, Segment
 from pipelines.sync.run.staging import Written
+from pipelines.warehouse.destination import Placer
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class SyncTask:
     """It compares the files of `read`."""
     keys: Segment | None = None
     """It looks up those of these slices that lie in its ranges."""
+    placer: Placer | None = None
+    """It writes its rows straight into the table's storage."""
 
     def write(self, kind: str, batches: Iterable[pa.RecordBatch]) -> tuple[Written, ...]:
         is_uploaded = not self.preparation.layout.dialect.is_embedded
@@ -54,7 +57,10 @@ def run_task(task: SyncTask) -> StagedPart:
         slices = task.scratch.read(task.keys)
         is_own = within(slices["_token"], part.ranges, read.query.partitioner)
         read = replace(read, slices=slices.filter(is_own))
-    rows = task.write("rows", map(task.preparation.rows, read.batches(traffic)))
+    prepared = map(task.preparation.rows, read.batches(traffic))
+    placed, others = task.placer(prepared) if task.placer else ([], prepared)
+    rows = tuple(Written(file.location, file.rows, size, file.placed) for file, size in placed)
+    rows += task.write("rows", others)
     return replace(part, rows=rows, scanned=not task.keys, is_lookup=bool(task.keys))
 
 

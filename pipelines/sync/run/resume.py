@@ -76,7 +76,7 @@ class PartNotes:
         read = partial(self._directory.read_json, model=_Finished)
         for note in filter(None, ThreadEngine(REQUESTS_AT_ONCE).map(read, _notes(sizes))):
             part = note.part
-            is_intact = all(sizes.get(file.name) == file.size for file in part.rows)
+            is_intact = all(f.placed or sizes.get(f.name) == f.size for f in part.rows)
             is_current = self._digests_for(part).items() <= note.read.items()
             if is_intact and is_current and not any(_meets(covered, r) for r in part.ranges):
                 found.append((part, set(note.read)))

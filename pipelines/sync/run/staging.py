@@ -39,6 +39,8 @@ class Written:
     name: str
     rows: int
     size: int
+    placed: str | None = None
+    """As `StagedFile` has it. `name` is then the file's whole location."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from bulk_io.engines import Engine
 from bulk_io.errors import SchemaError, SourceError
 from bulk_io.reader import Planner, TableSnapshot
 from bulk_io.ring import Partitioner
@@ -18,7 +19,7 @@ from pipelines.rows.target import Target, TargetName
 from pipelines.sync.changes.state import State
 from pipelines.sync.run.staging import TableStaging
 from pipelines.sync.run.stored_state import from_ledger
-from pipelines.warehouse.destination import Destination, TakesTurns
+from pipelines.warehouse.destination import Destination, LoadsInTasks, TakesTurns
 from pipelines.warehouse.factory import open_warehouse
 from pipelines.warehouse.model import Ledger
 
@@ -56,6 +57,12 @@ class SyncedTable:
         if not isinstance(self.destination, TakesTurns):
             return self
         return replace(self, destination=self.destination.waiting(seconds))
+
+    def on(self, engine_for: Callable[[int], Engine]) -> SyncedTable:
+        """A destination that loads in tasks then runs them there."""
+        if not isinstance(self.destination, LoadsInTasks):
+            return self
+        return replace(self, destination=self.destination.on(engine_for))
 
     @property
     def target_name(self) -> TargetName:

@@ -153,7 +153,10 @@ class TableRun:
             raise self.cleared_error()
 
         def located(files: Sequence[Written], folder: Folder = self.directory) -> list[StagedFile]:
-            return [StagedFile(folder.location(file.name), file.rows) for file in files]
+            return [
+                StagedFile(f.name if f.placed else folder.location(f.name), f.rows, f.placed)
+                for f in files
+            ]
 
         may_empty = Allow.DELETES in self.record.allowed
         return ChangeSet(

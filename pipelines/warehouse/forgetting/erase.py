@@ -17,19 +17,20 @@ from pipelines.rows.stored_layout import StoredLayout
 from pipelines.rows.target import TargetName
 from pipelines.warehouse.model import Applied, ChangeSet, ErasedPartitions, Erasing, Ledger, Remnant
 from pipelines.warehouse.sql import drift
-from pipelines.warehouse.sql.ledger import LedgerTable
+from pipelines.warehouse.sql.ledger import LedgerTable, fence_lost
 from pipelines.warehouse.sql.names import HISTORY, OWN_SCHEMA, Relation, Relations
 from pipelines.warehouse.sql.predicates import instant_parameter, instant_text
 from pipelines.warehouse.sql.session import Session
 from pipelines.warehouse.sql.tenants import Tenant
 
-_ERASED = Relation(OWN_SCHEMA, "erased")
+ERASED = Relation(OWN_SCHEMA, "erased")
 _RECORD = {"digest": pa.string(), "keyed_by": pa.string(), "written_until": pa.int64()}
+ERASED_FIELDS = {"source": pa.string(), **_RECORD, "erased_at": INSTANT}
 
 
 def read_erasures(session: Session, name: TargetName) -> list[Erasure]:
     """They go by the source alone, and so outlast the ledger and a change of `into`."""
-    rows = session.records(_ERASED, f"{session.dialect.exact('source')} = ?", [name.source])
+    rows = session.records(ERASED, f"{session.dialect.exact('source')} = ?", [name.source])
     return [Erasure(row["digest"], row["keyed_by"], int(row["written_until"])) for row in rows]
 
 
@@ -43,7 +44,7 @@ def erase_partitions(
     name, ledgers = layout.target.name, LedgerTable(session, layout.target.name)
     ledger = ledgers.read()
     if not (ledger and ledger.layout and ledger.version == changes.version):
-        raise ledgers.fence_lost(changes)
+        raise fence_lost(name, changes)
     keys = session.name(session.load_batches(layout.slice_columns[:2], erased.stored.to_batches()))
     records, unreached = _other_targets(session, name, ledger.layout)
     records[name], until = ledger.layout, dict(erased.written_until)
@@ -60,7 +61,7 @@ def erase_partitions(
             matches[each][Relations.of(each).changelog] = f"{texts} AS k WHERE {same_key}"
     new = erasures_of(until, erased.hash_key, read_erasures(session, name))
     digests = _loaded(session, _RECORD, pa.Table.from_pylist([each._asdict() for each in new]))
-    session.create_table(_ERASED, {"source": pa.string(), **_RECORD, "erased_at": INSTANT})
+    session.create_table(ERASED, ERASED_FIELDS)
     ledgers.create_history()
     state = session.long_text(json.dumps(changes.state, separators=(",", ":")))
     whole = {each for each, record in records.items() if _has_all_tables(session, each, record)}
@@ -76,7 +77,7 @@ def erase_partitions(
                 removed[str(table)] = session.execute(delete, own.parameters)
         LedgerTable(session, each).amend_layout(record)
     session.execute(
-        f"INSERT INTO {session.name(_ERASED)} "
+        f"INSERT INTO {session.name(ERASED)} "
         f"SELECT ?, {', '.join(_RECORD)}, {instant_parameter(session)} FROM {digests} AS r",
         [name.source, instant_text(datetime.now(UTC))],
     )
@@ -84,11 +85,16 @@ def erase_partitions(
     return Erasing(removed, unreached)
 
 
+def unreached_target(table: Relation) -> Remnant:
+    until = "you remove it. Its ledger is gone, or its keys were hashed in another way"
+    return Remnant(f"{table}, an earlier target", until)
+
+
 def _other_targets(
     session: Session, name: TargetName, now: StoredLayout
 ) -> tuple[dict[TargetName, StoredLayout], list[Remnant]]:
     """Where the source was loaded under another `into`, and those whose keys cannot be matched."""
-    records, unreached, source = {}, [], session.dialect.exact("source")
+    records, unreached, source = {}, list[Remnant](), session.dialect.exact("source")
     select = f"SELECT DISTINCT target FROM {session.name(HISTORY)} WHERE {source} = ?"
     loaded = session.fetch(select, [name.source]) if session.describe(HISTORY) else []
     for (into,) in loaded:
@@ -98,14 +104,11 @@ def _other_targets(
         if relations.ledger == Relations.of(name).ledger:
             continue
         record = (LedgerTable(session, other).read() or Ledger()).layout
-        if record and (record.sealing, record.partitioner) == (now.sealing, now.partitioner):
+        if record and record.has_keys_like(now):
             records[replace(other, tenant_column=record.tenant_column)] = record
             continue
-        tables = filter(
-            session.describe, (relations.public, relations.changelog, relations.quarantine)
-        )
-        until = "you remove it. Its ledger is gone, or its keys were hashed in another way"
-        unreached += [Remnant(f"{table}, an earlier target", until) for table in tables]
+        tables = (relations.public, relations.changelog, relations.quarantine)
+        unreached += map(unreached_target, filter(session.describe, tables))
     return records, unreached
 
 

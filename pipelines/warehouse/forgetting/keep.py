@@ -16,7 +16,7 @@ from pipelines.warehouse.sql.tenants import Tenant
 
 def has_old_past(target: Target, before: StoredLayout, as_of: int) -> bool:
     oldest = before.left.oldest_past if before.left else 0
-    return target.keep is not None and oldest is not None and oldest < _limit(target, as_of)
+    return target.keep is not None and oldest is not None and oldest < keep_limit(target, as_of)
 
 
 def drop_old_past(
@@ -26,7 +26,7 @@ def drop_old_past(
     if target.keep is None:
         return 0
     relations, tenant = Relations.of(target.name), Tenant(session, target.name)
-    limit, own = _limit(target, as_of), tenant.own()
+    limit, own = keep_limit(target, as_of), tenant.own()
     old, parameters = f"< {instant_parameter(session)}", [instant_text(limit), *own.parameters]
     ends, oldest = {}, []
     if ended := END_COLUMNS.get(target.mode):
@@ -58,7 +58,7 @@ def drop_old_past(
     return min(oldest, default=None)
 
 
-def _limit(target: Target, as_of: int) -> int:
+def keep_limit(target: Target, as_of: int) -> int:
     """By the cluster's clock, so that a host whose clock runs ahead removes nothing early."""
     assert target.keep is not None
     return max(as_of - int(target.keep.total_seconds()), 0)

@@ -24,11 +24,10 @@ from pipelines.warehouse.migrate.retained import RetainedRows
 from pipelines.warehouse.migrate.scales import rescaled
 from pipelines.warehouse.model import Ledger
 from pipelines.warehouse.sql import deferred
-from pipelines.warehouse.sql.changelog import cursor_columns
+from pipelines.warehouse.sql.changelog import changelog_columns
 from pipelines.warehouse.sql.ledger import LedgerTable
 from pipelines.warehouse.sql.names import Relation, Relations
 from pipelines.warehouse.sql.session import Session
-from pipelines.warehouse.sql.staging import event_columns
 from pipelines.warehouse.sql.tenants import Tenant
 
 
@@ -80,16 +79,13 @@ class Migration:
 
     def add_side_tables(self) -> list[str]:
         """Returns those that there are. One from earlier settings may still hold private values."""
-        layout, relations, tenant = self._layout, self._relations, self._layout.tenant_columns
+        layout, relations = self._layout, self._relations
         has, target = self._session.has_column, layout.target
         has_changelog = target.changelog or has(relations.changelog, "_group")
         if has_changelog:
-            columns = event_columns(layout) + tenant + cursor_columns(layout)
-            self._ensure(relations.changelog, columns, required=())
+            self._ensure(relations.changelog, changelog_columns(layout), required=())
         if target.sets_aside:
-            stamps = [c for c in layout.table_columns if c.name in ("_synced_at", "_deleted_at")]
-            columns = (*layout.aside_columns, *tenant, *layout.sync_columns, *stamps)
-            self._ensure(relations.quarantine, columns)
+            self._ensure(relations.quarantine, layout.quarantine_columns)
         has_quarantine = target.sets_aside or has(relations.quarantine, "_refused_row")
         return ["changelog"] * has_changelog + ["quarantine"] * has_quarantine
 

@@ -5,7 +5,7 @@ A scale changes only when a value needs it, and only then is the table itself re
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -23,7 +23,13 @@ from pipelines.rows.values import NO_COMMON_SCALE, keep_as_text
 from pipelines.warehouse.migrate.carrying import Carried, Carrier
 from pipelines.warehouse.migrate.lineage import renames
 from pipelines.warehouse.migrate.retained import RetainedRows
-from pipelines.warehouse.migrate.scales import Digits, best_scale, count_digits, fits, stored_scales
+from pipelines.warehouse.migrate.scales import (
+    ColumnDigits,
+    Digits,
+    count_digits,
+    fits,
+    stored_scales,
+)
 from pipelines.warehouse.model import Ledger
 from pipelines.warehouse.sql.names import Relations
 from pipelines.warehouse.sql.predicates import KEYS, Condition, same_key
@@ -42,8 +48,13 @@ class Fitting:
         ledger: Ledger,
         staged: StagedChanges,
         unhashed: Collection[str],
+        agreed: Mapping[str, tuple[Scale, ...]] | None = None,
     ) -> None:
+        """`agreed` is for a session with part of the table: the scales that all of it needs."""
         self._session, self._ledger, self._unhashed = session, ledger, unhashed
+        self._agreed = agreed
+        self.digits: dict[str, ColumnDigits] = {}
+        """With `agreed`, for each column that has scales."""
         self.layout, self.staged = layout, staged
         """Both end up with the numbers' final types."""
         self.with_numbers: set[str] = set()
@@ -103,25 +114,21 @@ class Fitting:
         scales: tuple[Scale, ...] | None,
         carried: Carried | None,
     ) -> tuple[Scale, ...]:
-        session, kind = self._session, column.type
-        name, kinds = self._quoted(column), list(places(kind.numbers))
-        arriving = lasting = [list[Digits]() for _ in kinds]
+        session, kind, name = self._session, column.type, self._quoted(column)
+        lasting = arriving = [list[Digits]() for _ in places(kind.numbers)]
         if self.staged.kept_count:
             arriving = count_digits(session, Condition(f"{self.staged.kept} AS s"), name, kind)
-        if scales and all(map(_all_fit, arriving, scales)):
+        digits = ColumnDigits(scales, lasting, arriving)
+        if scales and self._agreed is None and digits.holds_arriving(scales):
             return scales
         if stored:
             rows = self._retained.lasting(unless_set=name)
             lasting = count_digits(session, rows, f"t.{quote(stored)}", kind)
         elif carried and carried.values:
             lasting = count_digits(session, Condition(session.name(carried.values)), name, kind)
-        chosen = tuple(
-            scales[n]
-            if scales and _all_fit(arriving[n], scales[n])
-            else best_scale(place, lasting[n], arriving[n], session.dialect)
-            for n, place in enumerate(kinds)
-        )
-        if not all(map(_all_fit, arriving, chosen)):
+        digits = self.digits[column.name] = digits._replace(lasting=lasting)
+        chosen = (self._agreed or {}).get(column.name) or digits.choose(kind, session.dialect)
+        if not digits.holds_arriving(chosen):
             self._crowded.append(replace(column, type=fitted(kind, chosen, session.dialect)))
         return chosen
 
@@ -249,7 +256,3 @@ def with_stored_scales(session: Session, layout: Layout) -> Layout:
 
 def _crowded_out(column: StoredColumn) -> str:
     return f"{NO_COMMON_SCALE}. {keep_as_text(column.origin)}"
-
-
-def _all_fit(sizes: list[Digits], scale: Scale) -> bool:
-    return all(size.fits(scale) for size in sizes)

@@ -9,18 +9,23 @@ from pipelines.rows.dialect import quote
 from pipelines.rows.layout import OWN_COLUMNS, VERSION_COLUMNS, Layout
 from pipelines.rows.stored_layout import StoredLayout
 from pipelines.rows.timeuuids import SUFFIX
+from pipelines.warehouse.forgetting.keep import has_old_past
 from pipelines.warehouse.migrate.lineage import SetAside
 from pipelines.warehouse.migrate.plan import why_rows_are_outdated
-from pipelines.warehouse.model import Ledger
+from pipelines.warehouse.model import Ledger, Outlook
 from pipelines.warehouse.sql.names import Relation, Relations
 from pipelines.warehouse.sql.ownership import require_own_tables
-from pipelines.warehouse.sql.session import Session
+from pipelines.warehouse.sql.session import Describes, Session
 from pipelines.warehouse.sql.tenants import Tenant
 
 
 def check_ownership(session: Session, layout: Layout, ledger: Ledger, *, writes: bool) -> None:
     """Refuses tables that someone else made, and changes that would lose or expose rows."""
     require_own_tables(session, layout, ledger, writes=writes)
+    require_harmless_settings(session, layout, ledger)
+
+
+def require_harmless_settings(session: Session, layout: Layout, ledger: Ledger) -> None:
     if columns := session.describe(Relations.of(layout.target.name).public):
         _check_settings(session, layout, ledger.layout, columns)
         _check_added_columns(session, layout, ledger.layout, columns)
@@ -28,13 +33,30 @@ def check_ownership(session: Session, layout: Layout, ledger: Ledger, *, writes:
         _check_past_keys(session, layout, has_ledger=ledger.layout is not None)
 
 
-def full_load_reason(session: Session, layout: Layout, ledger: Ledger) -> str | None:
+def full_load_reason(catalog: Describes, layout: Layout, ledger: Ledger) -> str | None:
     if ledger.layout is None:
         return "the table has not been loaded yet"
     if ledger.needs_full_load:
         return "the table was created again or altered, and has had no full load since"
     outdated = why_rows_are_outdated(ledger.layout, layout.stored)
-    return outdated or _missing_part(session, layout, ledger.layout)
+    return outdated or _missing_part(catalog, layout, ledger.layout)
+
+
+def outlook_of(
+    layout: Layout, before: StoredLayout, as_of: int, *, has_expired_slices: bool
+) -> Outlook:
+    """For a table that needs no full load."""
+    target = layout.target
+    is_due = before.has_expiry_by(as_of) or has_old_past(target, before, as_of)
+    return Outlook(
+        None,
+        has_expired_slices,
+        # Whether a row is set aside or left out depends on all of its columns.
+        # And a new version cannot be merged into the old one.
+        takes_patches=not target.may_drop_rows
+        and not (target.mode == "history" and layout.dialect.merges_patches),
+        is_current=before.has_settings_of(layout.stored) and not (is_due or before.cloned),
+    )
 
 
 def _check_settings(
@@ -43,10 +65,11 @@ def _check_settings(
     source, relations = layout.target.name.source, Relations.of(layout.target.name)
     for setting in ("tenant_column", "partitioner"):
         if before and getattr(before, setting) != getattr(layout.stored, setting):
+            ledgers = filter(session.describe, [relations.ledger])
             raise UsageError(
                 f"{source}: {relations.public} was loaded with another {setting}. Choose another "
                 "table with `into: schema.table`, or load it afresh after dropping "
-                f"{_listed([*_row_tables(session, relations), relations.ledger])}."
+                f"{_listed([*_row_tables(session, relations), *ledgers])}."
             )
     if _ends_history(session, layout, columns):
         past = f"{session.name(relations.public)} WHERE _valid_to IS NOT NULL"
@@ -130,17 +153,17 @@ def _listed(relations: list[Relation]) -> str:
     return ", ".join(map(str, relations))
 
 
-def _missing_part(session: Session, layout: Layout, before: StoredLayout) -> str | None:
+def _missing_part(catalog: Describes, layout: Layout, before: StoredLayout) -> str | None:
     """What the ledger says was loaded, and the warehouse no longer has."""
-    relations, stored_name = Relations.of(layout.target.name), session.dialect.stored_name
-    tables = relations.holding_rows(before.apply)[: 1 if session.dialect.checks_views else None]
+    relations, stored_name = Relations.of(layout.target.name), catalog.dialect.stored_name
+    tables = relations.holding_rows(before.apply)[: 1 if catalog.dialect.checks_views else None]
     for relation in dict.fromkeys([relations.public, *tables]):
-        columns = session.describe(relation)
+        columns = catalog.describe(relation)
         if columns is None:
             return f"the warehouse has no table {relation}"
         for name, *_ in before.columns.values():
             if stored_name(name) not in columns:
                 return f"{relation} has no column {name}"
-    if before.sets_aside and not session.describe(relations.quarantine):
+    if before.sets_aside and not catalog.describe(relations.quarantine):
         return f"the warehouse has no table {relations.quarantine}"
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -34,6 +34,36 @@ class Digits(NamedTuple):
 
     def fits(self, scale: Scale) -> bool:
         return scale is None or (self.needed <= scale and self.whole <= PRECISION - scale)
+
+
+class ColumnDigits(NamedTuple):
+    """What decides the scales of a column. The lists have an entry for each of its places."""
+
+    scales: tuple[Scale, ...] | None
+    """Those that it has now."""
+    lasting: list[list[Digits]]
+    arriving: list[list[Digits]]
+
+    @classmethod
+    def joined(cls, parts: Sequence[ColumnDigits]) -> ColumnDigits:
+        """From those of a table's parts."""
+        lasting, arriving = (
+            [[*chain(*place)] for place in zip(*sides, strict=True)]
+            for sides in ([p.lasting for p in parts], [p.arriving for p in parts])
+        )
+        return cls(parts[0].scales, lasting, arriving)
+
+    def holds_arriving(self, scales: Sequence[Scale]) -> bool:
+        return all(map(_all_fit, self.arriving, scales))
+
+    def choose(self, kind: StoredType, dialect: SqlDialect) -> tuple[Scale, ...]:
+        """A scale changes only when a value needs it."""
+        return tuple(
+            self.scales[n]
+            if self.scales and _all_fit(self.arriving[n], self.scales[n])
+            else best_scale(place, self.lasting[n], self.arriving[n], dialect)
+            for n, place in enumerate(places(kind.numbers))
+        )
 
 
 def stored_scales(session: Session, label: str, wanted: StoredType) -> tuple[Scale, ...] | None:
@@ -85,8 +115,8 @@ def best_scale(
     """It holds all values if one can. Otherwise those that are in the table already come first."""
     sizes = [*lasting, *arriving]
     if place == VARINT:
-        return None if dialect.nested_types and not all(size.fits(0) for size in sizes) else 0
-    shown = max((size.shown for size in sizes), default=0)
+        return None if dialect.has_bignum and not all(size.fits(0) for size in sizes) else 0
+    shown = dialect.usual_scale or max((size.shown for size in sizes), default=0)
 
     def merit(scale: int) -> tuple[int, ...]:
         held = (sum(s.values for s in side if s.fits(scale)) for side in (lasting, arriving))
@@ -147,3 +177,7 @@ def _has_free_scale(shape: pa.DataType) -> Iterator[bool]:
         yield shape in (DECIMAL, VARINT)
     for index in range(shape.num_fields):
         yield from _has_free_scale(shape.field(index).type)
+
+
+def _all_fit(sizes: list[Digits], scale: Scale) -> bool:
+    return all(size.fits(scale) for size in sizes)

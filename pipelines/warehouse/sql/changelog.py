@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from pipelines.rows.layout import INSTANT, Layout, StoredColumn, own_columns
 from pipelines.rows.types import sql_type
+from pipelines.warehouse.model import ChangeSet
 from pipelines.warehouse.sql.modes import live_rows
 from pipelines.warehouse.sql.names import Relation, Relations
 from pipelines.warehouse.sql.predicates import Condition, Values, instant_parameter, instant_text
@@ -16,19 +17,20 @@ from pipelines.warehouse.sql.staging import event_columns
 from pipelines.warehouse.sql.tenants import Tenant
 
 
-def cursor_columns(layout: Layout) -> tuple[StoredColumn, ...]:
-    """Null in events that release 0.1.0 has loaded."""
-    return own_columns([("_ledger_version", pa.int64()), ("_loaded_at", INSTANT)], layout.dialect)
+def changelog_columns(layout: Layout) -> tuple[StoredColumn, ...]:
+    """The cursor's two are null in events that release 0.1.0 has loaded."""
+    cursor = own_columns([("_ledger_version", pa.int64()), ("_loaded_at", INSTANT)], layout.dialect)
+    return event_columns(layout) + layout.tenant_columns + cursor
 
 
-def next_cursor(session: Session, layout: Layout, version: int) -> Values:
+def next_cursor(session: Session, layout: Layout, changes: ChangeSet) -> Values:
     """After the fence. The time only ever grows, even if a clock or the ledger is set back."""
-    table, now = Relations.of(layout.target.name).changelog, datetime.now(UTC)
+    table, now = Relations.of(layout.target.name).changelog, changes.stamp or datetime.now(UTC)
     newest = f"CAST(MAX(_loaded_at) AS {sql_type(INSTANT, session.dialect)})"
     [(last,)] = session.fetch(f"SELECT {newest} FROM {session.name(table)}")
     loaded_at = max(now, last + timedelta(milliseconds=1)) if last else now
     return {
-        "_ledger_version": ("?", [version]),
+        "_ledger_version": ("?", [changes.version + 1]),
         "_loaded_at": (instant_parameter(session), [instant_text(loaded_at)]),
     }
 

@@ -1,8 +1,8 @@
-"""What differs between DuckDB and Snowflake, as data."""
+"""What differs between DuckDB, Snowflake and Iceberg, as data."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -15,8 +15,6 @@ class SqlDialect(Dialect):
     random_text: str
     load_order: str
     """Where a deletion rewrites whole blocks, rows that expire together should share them."""
-    merges_patches: bool
-    """Whether it updates rows in place. Otherwise patches are completed from the stored rows."""
     checks_views: bool
     """Whether a view cannot even be described once a table under it lacks something."""
     row_number: str | None
@@ -64,6 +62,25 @@ DUCKDB = SqlDialect(
     merges_patches=False,  # Scattered updates have it compress whole columns again.
     checks_views=False,
     row_number="rowid",
+    has_bignum=True,
+    json_type="JSON",
+)
+
+
+# Its SQL runs in DuckDB, on the types there that stand for Iceberg's.
+ICEBERG = replace(
+    DUCKDB,
+    name="Iceberg",
+    scalar_types={
+        **{arrow: sql for arrow, sql in DUCKDB.scalar_types.items() if sql != "TIME_NS"},
+        **dict.fromkeys([pa.int8(), pa.int16()], "INTEGER"),
+    },
+    time_type="TIMESTAMPTZ",
+    has_bignum=False,
+    has_nanoseconds=False,
+    json_type="VARCHAR",
+    # Another scale means writing every file again, so it leaves room on both sides of the point.
+    usual_scale=18,
 )
 
 

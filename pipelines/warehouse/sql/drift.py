@@ -19,7 +19,7 @@ from pipelines.rows.types import sql_type
 from pipelines.warehouse.errors import FenceLostError
 from pipelines.warehouse.sql.names import Relations
 from pipelines.warehouse.sql.predicates import instant_text
-from pipelines.warehouse.sql.session import Session
+from pipelines.warehouse.sql.session import Describes, Session
 from pipelines.warehouse.sql.tenants import Tenant
 
 
@@ -52,7 +52,7 @@ def noting_removals(session: Session, name: TargetName, record: StoredLayout) ->
 
 def find_drift(session: Session, name: TargetName, before: StoredLayout) -> str | None:
     """Why the table needs a full load. All of the tables that `before` describes must exist."""
-    return _changed_columns(session, name, before) or _changed_rows(session, name, before)
+    return changed_columns(session, name, before) or _changed_rows(session, name, before)
 
 
 def require_same_rows(session: Session, layout: Layout, before: StoredLayout) -> None:
@@ -72,11 +72,11 @@ def next_stamp(before: StoredLayout | None) -> datetime:
     return max([datetime.now(UTC), *(stamp + timedelta(milliseconds=1) for stamp in stamps)])
 
 
-def _changed_columns(session: Session, name: TargetName, before: StoredLayout) -> str | None:
+def changed_columns(catalog: Describes, name: TargetName, before: StoredLayout) -> str | None:
     if before.left is None:
         return None
     public, left = Relations.of(name).public, dict(before.left.columns)
-    columns = session.describe(Relations.of(name).holding_rows(before.apply)[0]) or {}
+    columns = catalog.describe(Relations.of(name).holding_rows(before.apply)[0]) or {}
     for column, kind in left.items():
         if column not in columns:
             return f"{public} has no column {column}"

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import pyarrow as pa
 
 from pipelines.rows.layout import INSTANT, Layout
 from pipelines.rows.target import TargetName
-from pipelines.warehouse.gaps import Gap, GapReport, RowCheck, WriteCheck
+from pipelines.warehouse.gaps import Gap, GapEvidence, GapReport, RowCheck, WriteCheck
 from pipelines.warehouse.model import ChangeSet
 from pipelines.warehouse.sql.modes import live_rows
 from pipelines.warehouse.sql.names import OWN_SCHEMA, Relation, Relations
@@ -19,8 +19,6 @@ from pipelines.warehouse.sql.staging import StagedChanges
 from pipelines.warehouse.sql.tenants import Tenant
 
 _GAPS = Relation(OWN_SCHEMA, "changelog_gaps")
-_MOST_TIMES = 100
-"""The oldest are lost first, and so tell the most."""
 _FIELDS = {
     "source": pa.string(),
     "target": pa.string(),
@@ -100,22 +98,31 @@ class GapRecorder:
 
     def record(self) -> None:
         """Inside the transaction, once the rows and the events are written."""
-        report = self._changes.gaps
-        if (check := report.row_check) and (count := self._unexplained(check)):
-            cause = (
-                f"rows changed in {count:,} partition{'s' * (count != 1)} that no backup file "
-                "names, as when backups are off for a while"
-            )
-            gap = Gap(check.starts_at, self._changes.as_of, cause)
-            report = replace(report, found=(*report.found, gap))
-        if (writes := report.write_check) and self._has_unlogged(writes):
-            cause = (
-                "the table took writes that are in no commit log segment, as when segments are "
-                "deleted, `cdc` is off for a while, or files are imported"
-            )
-            gap = Gap(writes.starts_at, self._changes.as_of, cause)
-            report = replace(report, found=(*report.found, gap))
-        self._table.record(report, self._changes.record.run_id)
+        changes = self._changes
+        self._table.record(
+            changes.gaps.given(self.evidence(), changes.as_of), changes.record.run_id
+        )
+
+    def evidence(self) -> GapEvidence:
+        """Once the rows and the events are written."""
+        rows, writes = self._changes.gaps.row_check, self._changes.gaps.write_check
+        return GapEvidence(
+            unexplained=self._unexplained(rows) if rows else 0,
+            has_unlogged=bool(writes and self._has_unlogged(writes)),
+            logged=self._logged(writes.checked_times) if writes else frozenset(),
+        )
+
+    def _logged(self, times: Sequence[int]) -> frozenset[int]:
+        if not times:
+            return frozenset()
+        session, name = self._session, self._target.name
+        own, listed = Tenant(session, name).own(), ", ".join(f"{time:d}" for time in times)
+        found = session.fetch(
+            f"SELECT DISTINCT t.written_at FROM {session.name(Relations.of(name).changelog)} AS t "
+            f"WHERE t.written_at IN ({listed}) AND {own.sql}",
+            own.parameters,
+        )
+        return frozenset(int(time) for (time,) in found)
 
     def _has_unlogged(self, check: WriteCheck) -> bool:
         session, name = self._session, self._target.name
@@ -125,9 +132,6 @@ class GapRecorder:
             f"SELECT t._written_at FROM {session.name(relations.public)} AS t "
             f"JOIN {session.name(self._outcomes)} AS o ON {same_key('t', 'o')} "
             f"WHERE t._written_at > ? AND {live.sql}"
-        )
-        changed += "".join(
-            f" UNION ALL SELECT {time:d}" for time in check.first_writes[:_MOST_TIMES]
         )
         logged = f"{session.name(relations.changelog)} AS e WHERE e.written_at = c._written_at"
         return session.exists(

@@ -26,11 +26,11 @@ from pipelines.warehouse.model import (
     Ledger,
     SyncRecord,
 )
-from pipelines.warehouse.sql.names import HISTORY, OWN_SCHEMA, Relations
+from pipelines.warehouse.sql.names import HISTORY, OWN_SCHEMA, Relation, Relations
 from pipelines.warehouse.sql.predicates import instant_parameter, instant_text
 from pipelines.warehouse.sql.session import Parameters, Session
 
-_LEDGER_FIELDS = {
+LEDGER_FIELDS = {
     "source": pa.string(),
     "format": pa.int64(),
     "version": pa.int64(),
@@ -67,17 +67,7 @@ class LedgerTable:
         where = f"{self._source} = ? OR format > {LEDGER_FORMAT}" if name.is_shared else "TRUE"
         rows = session.records(self._relations.ledger, where, [name.source] * name.is_shared)
         for source, ledger_format in ((row["source"], row["format"]) for row in rows):
-            if ledger_format > LEDGER_FORMAT:
-                raise NewerLedgerError(
-                    f"{name.source}: its ledger has format {ledger_format}, and this release of "
-                    f"ringsync knows {LEDGER_FORMAT}. Nothing was changed. Upgrade ringsync."
-                )
-            if source != name.source and not name.is_shared:
-                raise UsageError(
-                    f"{name.source}: the warehouse table {self._relations.public} is loaded from "
-                    f"{source}. Choose another table with `into: schema.table`, or drop "
-                    f"{self._relations.public} and {self._relations.ledger} to start again."
-                )
+            require_readable(name, source, ledger_format, self._relations.ledger)
         if not rows:
             return None
         row = rows[0]
@@ -89,7 +79,7 @@ class LedgerTable:
         """The row must exist before the transaction, since only an UPDATE can fence."""
         session = self._session
         session.create_schema(OWN_SCHEMA)
-        session.create_table(self._relations.ledger, _LEDGER_FIELDS)
+        session.create_table(self._relations.ledger, LEDGER_FIELDS)
         # Unlike INSERT, MERGE locks the table, so two first runs cannot both add the row.
         session.execute(
             f"MERGE INTO {self._table} AS l USING (SELECT ? AS source) AS s "
@@ -142,19 +132,12 @@ class LedgerTable:
             ],
         )
         if changed != 1:
-            raise self.fence_lost(changes)
+            raise fence_lost(self._name, changes)
 
     def amend_layout(self, layout: StoredLayout) -> None:
         """After `advance`, in the same transaction."""
         update = f"UPDATE {self._table} SET layout = ? WHERE {self._source} = ?"
         self._session.execute(update, [layout.to_json(), self._name.source])
-
-    def fence_lost(self, changes: ChangeSet) -> FenceLostError:
-        return FenceLostError(
-            f"{self._name.source}: another sync changed the table after this one read version "
-            f"{changes.version} of its ledger. This one loaded nothing. The next sync picks up "
-            "whatever is still missing."
-        )
 
     def add_history(self, changes: ChangeSet, applied: Applied) -> None:
         record = changes.record
@@ -186,6 +169,30 @@ class LedgerTable:
             [self._name.source, str(self._relations.public), *([run_id] if run_id else [])],
         )
         return [_entry(dict(zip(_HISTORY_FIELDS, row, strict=True))) for row in rows]
+
+
+def require_readable(name: TargetName, source: str, ledger_format: int, *apart: Relation) -> None:
+    """For each ledger that the target has. `apart` is where they lie, if not in the table."""
+    if ledger_format > LEDGER_FORMAT:
+        raise NewerLedgerError(
+            f"{name.source}: its ledger has format {ledger_format}, and this release of "
+            f"ringsync knows {LEDGER_FORMAT}. Nothing was changed. Upgrade ringsync."
+        )
+    if source != name.source and not name.is_shared:
+        public = Relations.of(name).public
+        raise UsageError(
+            f"{name.source}: the warehouse table {public} is loaded from {source}. Choose another "
+            f"table with `into: schema.table`, or drop {' and '.join(map(str, (public, *apart)))} "
+            "to start again."
+        )
+
+
+def fence_lost(name: TargetName, changes: ChangeSet) -> FenceLostError:
+    return FenceLostError(
+        f"{name.source}: another sync changed the table after this one read version "
+        f"{changes.version} of its ledger. This one loaded nothing. The next sync picks up "
+        "whatever is still missing."
+    )
 
 
 def _entry(row: dict[str, Any]) -> HistoryEntry:

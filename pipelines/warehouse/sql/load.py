@@ -49,7 +49,7 @@ class Load:
         self.own = self.tenant.own()
         self.public = session.name(self.relations.public)
         self.outcomes = session.name(staged.outcomes)
-        self.now = (instant_parameter(session), [instant_text(next_stamp(before))])
+        self.now = (instant_parameter(session), [instant_text(changes.stamp or next_stamp(before))])
         target, hidden = layout.target, session.dialect.row_number
         # Otherwise a key may have other rows than the one that gave it its outcome.
         is_plain = (target.mode, target.apply) == ("mirror", "in_place") and not changes.replaced

@@ -5,9 +5,10 @@ from __future__ import annotations
 from pipelines.rows.layout import END_COLUMNS
 from pipelines.rows.target import Mode, TargetName
 from pipelines.warehouse.errors import HeldError
+from pipelines.warehouse.model import ChangeSet
 from pipelines.warehouse.sql import patches
 from pipelines.warehouse.sql.load import Counts, Load
-from pipelines.warehouse.sql.names import Relation
+from pipelines.warehouse.sql.names import Relation, Relations
 from pipelines.warehouse.sql.predicates import KEYS, Condition, expired_by, keys_of, same_key
 from pipelines.warehouse.sql.session import Session
 from pipelines.warehouse.sql.tenants import Tenant
@@ -19,6 +20,46 @@ FEWEST_DELETES_HELD = 1000
 def live_rows(session: Session, name: TargetName, mode: Mode) -> Condition:
     own = Tenant(session, name).own()
     return own & Condition(f"t.{END_COLUMNS[mode]} IS NULL") if mode in END_COLUMNS else own
+
+
+def standing_rows(
+    session: Session, name: TargetName, table: Relation, mode: Mode | None
+) -> Condition | None:
+    """The live rows of a table as it stands: perhaps loaded in another mode, or gone."""
+    if not (columns := session.describe(table)):
+        return None
+    if mode == "history" and session.dialect.stored_name("_valid_to") in columns:
+        return live_rows(session, name, mode)
+    retains = session.dialect.stored_name("_deleted_at") in columns
+    return live_rows(session, name, "retain" if retains else "mirror")
+
+
+def count_rows(session: Session, name: TargetName, mode: Mode | None) -> tuple[int, int]:
+    """A source's live rows, and its refused ones."""
+    relations = Relations.of(name)
+
+    def count(table: Relation, where: str) -> int:
+        if (rows := standing_rows(session, name, table, mode)) is None:
+            return 0
+        listed = f"{session.name(table)} AS t WHERE {where} AND {rows.sql}"
+        return session.count(listed, rows.parameters)
+
+    has_aside = session.has_column(relations.quarantine, "_refused_row")
+    refused = count(relations.quarantine, "_refused_column IS NOT NULL") if has_aside else 0
+    return count(relations.public, "TRUE"), refused
+
+
+def require_few_losses(name: TargetName, changes: ChangeSet, lost: int, rows: int) -> None:
+    """Stops a mirror from following TRUNCATE, a lost directory or a runaway DELETE unseen."""
+    limit, source = changes.max_deletes, name.source
+    if limit < 1 and lost >= FEWEST_DELETES_HELD and lost > limit * rows:
+        # An incremental sync would not look at the tokens of a reload or a repair again.
+        again = source if changes.record.kind == "incremental" else f"--full {source}"
+        raise HeldError(
+            f"{source}: this sync would remove {lost:,} of the {rows:,} rows of "
+            f"{Relations.of(name).public}, and max_deletes is {limit * 100:g}%. Nothing was "
+            f"loaded. If they are meant to go, run `ringsync sync {again} --allow deletes`."
+        )
 
 
 class Mirror:
@@ -33,26 +74,21 @@ class Mirror:
         return []
 
     def check_deletes(self, counts: Counts) -> None:
-        """Stops a mirror from following TRUNCATE, a lost directory or a runaway DELETE unseen."""
-        load, deleted = self.load, counts.get("deleted", 0)
-        session, limit, as_of = load.session, load.changes.max_deletes, load.changes.as_of
-        if limit >= 1 or deleted < FEWEST_DELETES_HELD:
-            return
-        if load.staged.has_expiry:
-            expired = load.changed_rows("o._outcome = 'deleted'") & expired_by(session, as_of)
+        load, session = self.load, self.load.session
+        if load.changes.max_deletes < 1 and counts.get("deleted", 0) >= FEWEST_DELETES_HELD:
+            rows = session.count(f"{load.public} AS t WHERE {load.own.sql}", load.own.parameters)
+            require_few_losses(load.layout.target.name, load.changes, self.losses(counts), rows)
+
+    def losses(self, counts: Counts) -> int:
+        """The deleted rows that count against `max_deletes`. Before they are written."""
+        load, session, deleted = self.load, self.load.session, counts.get("deleted", 0)
+        if deleted and load.staged.has_expiry:
+            expired = load.changed_rows("o._outcome = 'deleted'")
+            expired &= expired_by(session, load.changes.as_of)
             deleted -= session.count(f"{load.public} AS t, {expired.sql}", expired.parameters)
         if load.before and load.before.sealing != load.layout.stored.sealing:
             deleted -= counts.get("inserted", 0)  # The same rows, under keys hashed another way.
-        held = session.count(f"{load.public} AS t WHERE {load.own.sql}", load.own.parameters)
-        if deleted >= FEWEST_DELETES_HELD and deleted > limit * held:
-            source = load.layout.target.name.source
-            # An incremental sync would not look at the tokens of a reload or a repair again.
-            again = source if load.changes.record.kind == "incremental" else f"--full {source}"
-            raise HeldError(
-                f"{source}: this sync would remove {deleted:,} of the {held:,} rows of "
-                f"{load.relations.public}, and max_deletes is {limit * 100:g}%. Nothing was "
-                f"loaded. If they are meant to go, run `ringsync sync {again} --allow deletes`."
-            )
+        return deleted
 
     def write(self, table: Relation, counts: Counts) -> None:
         """Gives each key its outcome in this table."""
@@ -105,6 +141,9 @@ class Retain(Mirror):
 
     def check_deletes(self, counts: Counts) -> None:
         """No row is lost, so there is no limit."""
+
+    def losses(self, counts: Counts) -> int:
+        return 0
 
     def write(self, table: Relation, counts: Counts) -> None:
         if "deleted" in counts:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from bulk_io.errors import UsageError
 from pipelines.rows.layout import Layout
+from pipelines.rows.target import TargetName
 from pipelines.warehouse.model import Ledger
 from pipelines.warehouse.sql.names import HISTORY, Relation, Relations
 from pipelines.warehouse.sql.session import Session
@@ -42,11 +43,15 @@ def require_own_tables(session: Session, layout: Layout, ledger: Ledger, *, writ
             f"\nIf ringsync did load it from {target.name.source}, say so with: COMMENT ON COLUMN "
             f"{session.name(relation)}.{_MARKED_COLUMN} IS '{_mark(relation)}'"
         )
-        raise UsageError(
-            f"{target.name.source}: the warehouse already has a table {relation} that does not "
-            "come from it. Nothing was changed. Drop or rename that table, or choose another with "
-            f"`into: schema.table`.{adoption if fits else ''}"
-        )
+        raise not_ours(target.name, relation, adoption if fits else "")
+
+
+def not_ours(name: TargetName, relation: Relation, adoption: str = "") -> UsageError:
+    return UsageError(
+        f"{name.source}: the warehouse already has a table {relation} that does not come from it. "
+        "Nothing was changed. Drop or rename that table, or choose another with "
+        f"`into: schema.table`.{adoption}"
+    )
 
 
 def mark_tables(

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Protocol
 from uuid import uuid4
 
 import pyarrow as pa
@@ -23,6 +23,14 @@ from pipelines.warehouse.sql.dialect import SqlDialect
 from pipelines.warehouse.sql.names import Relation
 
 Parameters = Sequence[object]
+
+
+class Describes(Protocol):
+    """As much of a `Session` as a catalog can answer with no SQL."""
+
+    dialect: SqlDialect
+
+    def describe(self, relation: Relation) -> dict[str, str] | None: ...
 
 
 class Session(ABC):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from pipelines.rows.dialect import Dialect
 from pipelines.rows.layout import Layout, StoredColumn, own_columns, staged_schema
 from pipelines.rows.stored_layout import StoredLayout
 from pipelines.rows.target import event_schema, staged_event_schema
@@ -58,19 +59,12 @@ def stage(
     layout: Layout,
     changes: ChangeSet,
     before: StoredLayout | None,
-    *,
-    is_full: bool,
 ) -> StagedChanges:
-    source = layout.target.name.source
+    source, is_full = layout.target.name.source, changes.is_full
 
     def load(columns: Sequence[StoredColumn], files: Sequence[StagedFile]) -> Relation:
         relation = session.load(columns, [file for file in files if file.rows])
-        if (loaded := session.count(session.name(relation))) != _total(files):
-            raise WarehouseError(
-                f"{source}: {_total(files):,} rows were staged, and {session.dialect.name} read "
-                f"{loaded:,}. Nothing was loaded. Check that nothing else writes to or clears the "
-                "staging location, and run the sync again."
-            )
+        require_all_read(layout, files, session.count(session.name(relation)))
         return relation
 
     rows = kept = None
@@ -110,6 +104,15 @@ def stage(
     )
 
 
+def require_all_read(layout: Layout, files: Sequence[StagedFile], rows: int) -> None:
+    if rows != _total(files):
+        raise WarehouseError(
+            f"{layout.target.name.source}: {_total(files):,} rows were staged, and "
+            f"{layout.dialect.name} read {rows:,}. Nothing was loaded. Check that nothing else "
+            "writes to or clears the staging location, and run the sync again."
+        )
+
+
 def whole_rows(session: Session, staged: StagedChanges) -> str:
     """The kept rows that are not patches, as something to select from."""
     return _by_patch(session, staged, "NOT EXISTS") if staged.patched else str(staged.kept)
@@ -126,7 +129,7 @@ def _by_patch(session: Session, staged: StagedChanges, test: str) -> str:
 
 
 def read_back(
-    batch: pa.RecordBatch, columns: Sequence[StoredColumn], dialect: SqlDialect
+    batch: pa.RecordBatch, columns: Sequence[StoredColumn], dialect: Dialect
 ) -> pa.RecordBatch:
     """What a SELECT of these columns gave, as they are staged."""
     arrays = [

@@ -6,15 +6,20 @@ staged as it stands is not rewritten.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from pipelines.warehouse.model import Applied
 from pipelines.warehouse.sql import deferred
-from pipelines.warehouse.sql.load import Load
-from pipelines.warehouse.sql.modes import MODES
+from pipelines.warehouse.sql.load import Counts, Load
+from pipelines.warehouse.sql.modes import MODES, Mirror
 from pipelines.warehouse.sql.outcomes import find_outcomes
 from pipelines.warehouse.sql.predicates import Condition, same_key
 
+DeleteCheck = Callable[[Mirror, Counts], None]
+"""Sees the outcomes before any is written."""
 
-def write_rows(load: Load, apply: str) -> Applied:
+
+def write_rows(load: Load, apply: str, check_deletes: DeleteCheck) -> Applied:
     version, staged = load.changes.version + 1, load.staged
     session, tables = load.session, load.relations.holding_rows(apply)
     if staged.is_full and not any(
@@ -24,7 +29,7 @@ def write_rows(load: Load, apply: str) -> Applied:
         return Applied(version, inserted=staged.kept_count)
     mode = MODES[load.layout.target.mode](load)
     counts = find_outcomes(load, mode)
-    mode.check_deletes(counts)
+    check_deletes(mode, counts)
     if apply == "deferred":
         deferred.write(load, mode, counts)
     elif counts:

@@ -1,0 +1,1 @@
+"""Parquet files, as tasks read and write them."""

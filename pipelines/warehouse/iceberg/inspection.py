@@ -1,0 +1,135 @@
+"""What must be known of a target before a load, and what is read back from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulk_io.engines import Engine
+from bulk_io.ring import TokenRange, lower
+from bulk_io.values import Mask
+from pipelines.rows.layout import END_COLUMNS, KEY_COLUMNS, Layout
+from pipelines.rows.numbers import plain_numbers
+from pipelines.rows.target import Target, TargetName
+from pipelines.warehouse.iceberg.files.ranges import cut, mask, stored_ranges
+from pipelines.warehouse.iceberg.files.reading import RowGroup, TableFiles
+from pipelines.warehouse.iceberg.merging.choosing import Choice, everything
+from pipelines.warehouse.iceberg.merging.workspace import Workspace, open_workspace
+from pipelines.warehouse.iceberg.tables.ledgers import other_ledgers
+from pipelines.warehouse.iceberg.tables.target_tables import TargetTables
+from pipelines.warehouse.migrate.fitting import with_stored_scales
+from pipelines.warehouse.migrate.inspection import require_harmless_settings
+from pipelines.warehouse.read_back import stored_range
+from pipelines.warehouse.sql.session import Parameters
+
+
+class _Inspection(Workspace):
+    """Most checks go by the columns alone, so a table is filled only once a query names it."""
+
+    def add_lazily(self, tables: TargetTables, layout: Layout) -> None:
+        self._unfilled, self._layout = {}, layout
+        for table in tables.tables.values():
+            if table.has_snapshot:
+                self.add_table(table.relation, table.schema)
+                self._unfilled[self.name(table.relation)] = table
+        if tables.name.is_shared:
+            others = other_ledgers(tables.properties, tables.name.source).values()
+            layouts = (each.layout for each in others if each.layout)
+            self.add_ledgers(tables.name, tables.stored.ledger, layouts)
+
+    def fetch(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
+        for name in list(getattr(self, "_unfilled", ())):
+            if sql.startswith("SELECT") and name in sql:
+                table, loaded = self._unfilled.pop(name), {c.name for c in self._layout.columns}
+                others = [column for column in table.schema.names if column not in loaded]
+                keys_only = lambda group: Choice(everything(group).rows, False)  # noqa: E731
+                self.fill(table.relation, table.files(0), keys_only, besides_values=others)
+        return super().fetch(sql, parameters)
+
+
+def check_target(tables: TargetTables, layout: Layout) -> None:
+    """Refuses tables that someone else made, and changes that would lose or expose rows."""
+    tables.require_own(layout)
+    ledger = tables.stored.ledger
+    is_settled = ledger.layout and ledger.layout.has_settings_of(layout.stored)
+    if not tables.has_rows or (is_settled and not (ledger.needs_full_load or tables.drift())):
+        return
+    with open_workspace(tables.name.source, _Inspection) as session:
+        session.add_lazily(tables, layout)
+        require_harmless_settings(session, layout, ledger)
+
+
+def as_loaded(tables: TargetTables, layout: Layout) -> Layout:
+    with open_workspace(tables.name.source, _Inspection) as session:
+        session.add_lazily(tables, layout)
+        return with_stored_scales(session, layout)
+
+
+def live_batches(
+    tables: TargetTables, layout: Layout, tokens: TokenRange
+) -> Iterator[pa.RecordBatch]:
+    """As `as_prepared` takes them."""
+    target, columns = layout.target, layout.columns + layout.sync_columns
+    [wanted] = stored_ranges([stored_range(target, tokens)], target.partitioner)
+    for group in _own_files(tables, "public").within(wanted).groups(wanted):
+        live = _live(group, target.name, END_COLUMNS.get(target.mode))
+        for batch in group.select(live, [column.name for column in columns]).to_batches(2**16):
+            arrays = (
+                plain_numbers(values, c.type.numbers, has_bignum=True)[0]
+                if c.type.has_scales
+                else values
+                for c, values in zip(columns, batch.columns, strict=True)
+            )
+            yield pa.record_batch(list(arrays), batch.schema.names)
+
+
+@dataclass(frozen=True)
+class _ExpiryTask:
+    name: TargetName
+    as_of: int
+    tokens: TokenRange
+    tables: list[tuple[TableFiles, str | None]]
+    """Each with the column that is set once a row is no longer live."""
+
+    def __call__(self) -> tuple[TokenRange, list[pa.RecordBatch]]:
+        found = []
+        for stored, end in self.tables:
+            with stored.storage.reaching():
+                for group in stored.groups(self.tokens):
+                    times = group["_expires_at"].cast(pa.int64())
+                    if (due := mask(pc.less_equal(times, self.as_of * 10**6))).any():
+                        due &= ~mask(group["_expires_whole"]) & _live(group, self.name, end)
+                    if due.any():
+                        found.append(group.select(due, KEY_COLUMNS))
+        order = [(name, "ascending") for name in KEY_COLUMNS]
+        return self.tokens, pa.concat_tables(found).sort_by(order).to_batches() if found else []
+
+
+def expired_keys(
+    tables: TargetTables, target: Target, as_of: int, engine_for: Callable[[int], Engine]
+) -> list[pa.RecordBatch]:
+    """In their stored order, of the rows that a TTL has changed and has not removed."""
+    ends = {"public": END_COLUMNS.get(target.mode)}
+    ends |= {"quarantine": "_deleted_at"} if target.sets_aside else {}
+    stored = [(_own_files(tables, r), end) for r, end in ends.items() if r in tables.tables]
+    work = [(file.bounds, file.size / 64) for table, _ in stored for file in table.files]
+    tasks = [
+        _ExpiryTask(target.name, as_of, tokens, [(t.within(tokens), end) for t, end in stored])
+        for tokens in cut(work)
+    ]
+    found = engine_for(round(sum(size for _, size in work))).map(_ExpiryTask.__call__, tasks)
+    return [batch for _, some in sorted(found, key=lambda each: lower(each[0])) for batch in some]
+
+
+def _own_files(tables: TargetTables, role: str) -> TableFiles:
+    column = tables.name.tenant_column
+    return tables.tables[role].files(0, (column, tables.name.source) if column else None)
+
+
+def _live(group: RowGroup, name: TargetName, end: str | None) -> Mask:
+    own = group.of_source(name)
+    return own & mask(group[end].is_null()) if end and end in group else own

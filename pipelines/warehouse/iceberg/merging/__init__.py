@@ -1,0 +1,1 @@
+"""From a change set to new files and deleted positions, in tasks."""

@@ -1,0 +1,148 @@
+"""Picks the stored rows that a change set can reach, by their keys alone.
+
+Picking too many costs only time, since the shared SQL then decides. Values are read only where
+that SQL compares or copies them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulk_io.ring import Partitioner, TokenRange
+from bulk_io.sstable import within
+from bulk_io.values import Mask
+from pipelines.rows.target import TargetName
+from pipelines.warehouse.iceberg.files.ranges import mask, meets
+from pipelines.warehouse.iceberg.files.reading import RowGroup
+
+
+class Choice(NamedTuple):
+    rows: Mask
+    needs_values: bool = True
+
+
+Chooser = Callable[[RowGroup], Choice]
+
+
+def everything(group: RowGroup) -> Choice:
+    return Choice(np.ones(group.rows, np.bool_))
+
+
+def of_source(choose: Chooser, name: TargetName) -> Chooser:
+    """Leaves out the rows of a shared table's other sources."""
+
+    def own(group: RowGroup) -> Choice:
+        group.present = group.of_source(name)
+        return choose(group) if group.present.any() else Choice(group.present)
+
+    return own if name.is_shared else choose
+
+
+class Deadline(NamedTuple):
+    """Picks the rows whose time has come. It also picks the next, whose time the ledger notes."""
+
+    column: str
+    seconds: int
+    unless: str | None = None
+    """Rows in which this column is set do not count."""
+
+    def __call__(self, group: RowGroup) -> Mask:
+        if self.column not in group or (times := group[self.column]).null_count == group.rows:
+            return np.zeros(group.rows, np.bool_)
+        counts = group.present & mask(times.is_valid())
+        if self.unless and self.unless in group:
+            counts &= mask(group[self.unless].is_null())
+        microseconds = times.cast(pa.int64()).fill_null(0).to_numpy()
+        due: Mask = counts & (microseconds <= self.seconds * 10**6)
+        if len(later := np.flatnonzero(counts & ~due)):
+            due[later[microseconds[later].argmin()]] = True
+        return due
+
+
+@dataclass(frozen=True)
+class ReachedRows:
+    """For the table and its quarantine. The tables of keys have `_token` and `key`."""
+
+    partitioner: Partitioner
+    ranges: Sequence[TokenRange]
+    partitions: pa.Table
+    """Those of which any row may be reached."""
+    keys: pa.Table
+    patched: pa.Table
+    write_times: pa.ChunkedArray
+    """Of the staged rows. Where a stored one has the same, only their values tell them apart."""
+    deadlines: Sequence[Deadline]
+    keeps_past: bool
+    """Whether a row that is reached is written again, with the time at which it ended."""
+
+    def __call__(self, group: RowGroup) -> Choice:
+        chosen, needs_values = np.zeros(group.rows, np.bool_), self.keeps_past
+        if ranges := [tokens for tokens in self.ranges if meets(tokens, group.bounds)]:
+            chosen |= mask(within(group["_token"].combine_chunks(), ranges, self.partitioner))
+            needs_values = True
+        for deadline in self.deadlines:
+            chosen |= deadline(group)
+        chosen |= _has_token_of(group, self.partitions)
+        if (named := _has_key_of(group, self.keys)).any():
+            chosen |= named
+            times = group["_written_at"].filter(named)
+            needs_values |= (
+                pc.any(pc.is_in(self.write_times, times.combine_chunks())).as_py() is True
+            )
+            needs_values = needs_values or bool(_has_key_of(group, self.patched).any())
+        return Choice(chosen, needs_values)
+
+
+@dataclass(frozen=True)
+class ReachedEvents:
+    """The stored events that may make a staged one a repeat, or that a check for gaps asks for."""
+
+    staged: pa.Table
+    write_times: pa.Array
+    deadlines: Sequence[Deadline]
+
+    def __call__(self, group: RowGroup) -> Choice:
+        chosen, near = np.zeros(group.rows, np.bool_), _near(self.staged, group)
+        for column in ("event_id", "_group"):
+            if len(values := near[column].drop_null()):
+                chosen |= mask(pc.is_in(group[column], values.combine_chunks()))
+        if len(self.write_times):
+            chosen |= mask(pc.is_in(group["written_at"], self.write_times))
+        for deadline in self.deadlines:
+            chosen |= deadline(group)
+        return Choice(chosen)
+
+
+def keys_in(rows: pa.Table, clustering: str) -> pa.Table:
+    """Two keys may join to the same bytes, which only picks a row too many."""
+    parts = rows["_partition_key"], rows[clustering], pa.scalar(b"")
+    return pa.table({"_token": rows["_token"], "key": pc.binary_join_element_wise(*parts)})
+
+
+def _near(rows: pa.Table, group: RowGroup) -> pa.Table:
+    lowest, highest = group.bounds
+    if lowest is None or highest is None or not rows.num_rows:
+        return rows
+    tokens = rows["_token"]
+    return rows.filter(pc.and_(pc.greater_equal(tokens, lowest), pc.less_equal(tokens, highest)))
+
+
+def _has_token_of(group: RowGroup, wanted: pa.Table) -> Mask:
+    if not (near := _near(wanted, group)).num_rows:
+        return np.zeros(group.rows, np.bool_)
+    return mask(pc.is_in(group["_token"], near["_token"].combine_chunks()))
+
+
+def _has_key_of(group: RowGroup, wanted: pa.Table) -> Mask:
+    found = _has_token_of(group, wanted)
+    if found.any():
+        stored = group.select(found, ["_token", "_partition_key", "_clustering_key"])
+        keys = _near(wanted, group)["key"].combine_chunks()
+        found[found] = mask(pc.is_in(keys_in(stored, "_clustering_key")["key"], keys))
+    return found

@@ -1,0 +1,1 @@
+"""Catalogs, snapshots and ledgers: what the driver handles."""
