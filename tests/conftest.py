@@ -53,4 +53,4 @@ def _can_be_configured(item):
     """Iceberg refuses `apply: deferred`, and `sql_only` marks what only a SQL warehouse has."""
     given = item.callspec.params if hasattr(item, "callspec") else {}
     is_for_sql = given.get("apply") == "deferred" or item.get_closest_marker("sql_only")
-    return not (is_for_sql and str(given.get("warehouse")).startswith("iceberg"))
+    return not (is_for_sql and any(str(value).startswith("iceberg") for value in given.values()))

@@ -38,8 +38,8 @@ class Dialect:
     """Without them, a `time` is stored as its count, and a timeuuid's time in microseconds."""
     json_type: str | None = None
     """For every JSON value. None where objects and arrays have types of their own."""
-    usual_scale: int | None = None
-    """For decimals that fit it. None for as many digits as their values show."""
+    scale_step: int | None = None
+    """A decimal's scale is a multiple of this if it can be. None for as many digits as it shows."""
 
     def stored_name(self, name: str) -> str:
         """A column's name in the warehouse."""

@@ -12,7 +12,7 @@ from bulk_io.schema import NATIVE_CLASSES, CqlType, TupleOf, UserType, arrow_typ
 from pipelines.rows.dialect import Dialect
 from pipelines.rows.nested import parts_of, with_parts
 from pipelines.rows.numbers import DECIMAL, places, shape_of
-from pipelines.rows.types import Place, StoredType, stored_type, usual_override
+from pipelines.rows.types import Place, StoredType, goes_as_json, stored_type, usual_override
 
 _TYPE_WITH_PARTS = re.compile(r"(list|set|map|tuple|vector)<.+")
 
@@ -45,7 +45,7 @@ class Overrides:
             return stored_type(field.type, self._dialect, whole)
         arrow, shape, inner = field.type, shape_of(cql_type), []
         shape = field.type if shape is None else shape
-        is_json = stored_type(arrow, self._dialect).form == "json"
+        is_json = goes_as_json(arrow, self._dialect)
         for place, override in found.items():
             kind = stored_type(_at(field.type, place), self._dialect, override)
             inner.append((place, kind))

@@ -54,12 +54,16 @@ def stored_type(
     """Raises UsageError, without naming the column, if there is no such type."""
     if (override := override or usual_override(arrow, dialect)) is not None:
         return _overridden(arrow, dialect, override)
-    if pa.types.is_nested(arrow) and (not dialect.nested_types or _has_clashing_fields(arrow)):
+    if goes_as_json(arrow, dialect):
         return replace(_json(arrow, dialect), numbers=numbers)
     if arrow == pa.float32() and not dialect.nested_types:
         # Widened here, as a conversion by way of decimal text would give another number.
         arrow = pa.float64()
     return StoredType(sql_type(arrow, dialect), arrow, numbers=numbers)
+
+
+def goes_as_json(arrow: pa.DataType, dialect: Dialect) -> bool:
+    return pa.types.is_nested(arrow) and (not dialect.nested_types or _has_clashing_fields(arrow))
 
 
 def usual_override(arrow: pa.DataType, dialect: Dialect) -> str | None:

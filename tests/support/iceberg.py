@@ -10,10 +10,13 @@ import pyarrow as pa
 import pytest
 from pyiceberg.catalog import load_catalog
 
+from pipelines.rows.target import TargetName
 from pipelines.warehouse.duckdb.session import DuckDbSession
+from pipelines.warehouse.iceberg.tables.ledgers import property_of
 from pipelines.warehouse.iceberg.warehouse import IcebergWarehouse
+from pipelines.warehouse.model import LEDGER_FORMAT
 from pipelines.warehouse.sql.dialect import ICEBERG
-from pipelines.warehouse.sql.names import Relation
+from pipelines.warehouse.sql.names import HISTORY, OWN_SCHEMA, Relation, Relations
 from tests.support.iceberg_java import JavaIceberg
 
 
@@ -31,23 +34,52 @@ class QueriedIceberg(IcebergWarehouse):
     def session(self, label, *, writes=False):
         """With `writes`, what has changed is then committed, as by another engine."""
         with self.catalog() as catalog, duckdb.connect() as copy, TemporaryDirectory() as scratch:
-            session, before = DuckDbSession(copy, label, Path(scratch)), {}
+            session = DuckDbSession(copy, label, Path(scratch))
             session.dialect = ICEBERG
-            for namespace in catalog.list_namespaces():
-                session.create_schema(*namespace)
-                for name in catalog.list_tables(namespace):
-                    rows = copy.from_arrow(catalog.load_table(name).scan().to_arrow())
-                    copy.register("rows", rows)
-                    copy.execute(f"CREATE TABLE {session.name(Relation(*name))} AS FROM rows")
-                    before[name] = writes and _all_of(session, name)
-            yield session
-            listed = "SELECT schema_name, table_name FROM duckdb_tables()"
-            now = session.fetch(listed) if writes else before
+            names = [
+                name for space in catalog.list_namespaces() for name in catalog.list_tables(space)
+            ]
+            tables = {name: catalog.load_table(name) for name in names}
+            for name, table in tables.items():
+                session.create_schema(name[0])
+                copy.register("rows", table.scan().to_arrow())
+                copy.execute(f"CREATE TABLE {session.name(Relation(*name))} AS FROM rows")
+            if not writes:
+                yield session
+                return
+            before = {name: _all_of(session, name) for name in tables}
+            with _ledgers_as_tables(session, tables):
+                yield session
+            now = session.fetch("SELECT schema_name, table_name FROM duckdb_tables()")
             for name in before.keys() - now:
                 catalog.drop_table(name)
-            for name in now if writes else ():
-                if name not in before or not (rows := _all_of(session, name)).equals(before[name]):
+            for name in now:
+                if name not in before or not _all_of(session, name).equals(before[name]):
                     _overwrite(catalog, name, _all_of(session, name), before.get(name))
+
+
+@contextmanager
+def _ledgers_as_tables(session, tables):
+    """So that a test can drop a ledger, or raise its format, as it does in a SQL warehouse."""
+    prefix, ledgers = property_of(""), {}
+    session.create_schema(OWN_SCHEMA)
+    session.execute(f"CREATE TABLE {HISTORY} (unused INTEGER)")
+    for name, table in tables.items():
+        if texts := {k: v for k, v in table.properties.items() if k.startswith(prefix)}:
+            ledger = Relations.of(TargetName(".".join(name))).ledger
+            session.execute(f"CREATE TABLE {ledger} AS SELECT {LEDGER_FORMAT} AS format")
+            ledgers[ledger] = table, texts
+    yield
+    for ledger, (table, texts) in ledgers.items():
+        with table.transaction() as change:
+            if not session.describe(ledger):
+                change.remove_properties(*texts)
+            elif (number := session.fetch(f"FROM {ledger}")[0][0]) != LEDGER_FORMAT:
+                change.set_properties(
+                    {k: f"{number}:{v.partition(':')[2]}" for k, v in texts.items()}
+                )
+    for relation in (*ledgers, HISTORY):
+        session.execute(f"DROP TABLE IF EXISTS {relation}")
 
 
 def _all_of(session, name):

@@ -75,6 +75,12 @@ def plain_loader(warehouse, tmp_path):
     return partial(Loader, warehouse, tmp_path)
 
 
+@pytest.fixture(params=["duckdb", "iceberg"])
+def local_loader(request, open_kind, tmp_path):
+    """For what is too slow to repeat on fakesnow. Iceberg runs the same SQL on parts of a table."""
+    return partial(Loader, open_kind(request.param), tmp_path)
+
+
 @pytest.fixture
 def iceberg_loader(iceberg_on, tmp_path):
     return partial(Loader, iceberg_on(), tmp_path)

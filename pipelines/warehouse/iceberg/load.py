@@ -35,6 +35,7 @@ from pipelines.warehouse.iceberg.tables.table import FileChanges
 from pipelines.warehouse.iceberg.tables.target_tables import TargetTables, despite_conflicts
 from pipelines.warehouse.migrate.lineage import past_columns
 from pipelines.warehouse.model import Applied, ChangeSet, Removals
+from pipelines.warehouse.sql.drift import drifted_meanwhile
 from pipelines.warehouse.sql.ledger import fence_lost
 from pipelines.warehouse.sql.modes import require_few_losses
 from pipelines.warehouse.transaction import require_loadable
@@ -117,6 +118,9 @@ class Loading:
                 raise fence_lost(self._name, changes)
             if not changes.is_full:
                 require_loadable(tables, self._layout, stored.ledger)
+            # A reload still mends its tokens. The ledger then demands a full load for the rest.
+            if (drift := tables.drift()) and not changes.replaced:
+                raise drifted_meanwhile(self._name, drift)
             if not (self._draft and self._draft.fits(tables)):
                 self._discard()
                 self._draft = self._prepare(tables)
@@ -125,7 +129,7 @@ class Loading:
         except Exception:
             self._discard()
             raise
-        draft, has_drifted = self._draft, tables.drift() is not None
+        draft, has_drifted = self._draft, drift is not None
         # A full load has compared every row, but only with the table as it was when it began.
         is_mended = changes.is_full and _heads(tables) == _heads(draft.base)
         report = changes.gaps.given(draft.evidence, changes.as_of)

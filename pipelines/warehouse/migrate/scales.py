@@ -116,11 +116,12 @@ def best_scale(
     sizes = [*lasting, *arriving]
     if place == VARINT:
         return None if dialect.has_bignum and not all(size.fits(0) for size in sizes) else 0
-    shown = dialect.usual_scale or max((size.shown for size in sizes), default=0)
+    step = dialect.scale_step
+    shown = step or max((size.shown for size in sizes), default=0)
 
     def merit(scale: int) -> tuple[int, ...]:
         held = (sum(s.values for s in side if s.fits(scale)) for side in (lasting, arriving))
-        return (*held, -abs(scale - shown))
+        return (*held, not (step and scale % step), -abs(scale - shown))
 
     return max(range(LARGEST_SCALE + 1), key=merit)
 

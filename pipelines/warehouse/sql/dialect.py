@@ -79,8 +79,8 @@ ICEBERG = replace(
     has_bignum=False,
     has_nanoseconds=False,
     json_type="VARCHAR",
-    # Another scale means writing every file again, so it leaves room on both sides of the point.
-    usual_scale=18,
+    # Another scale means writing every file again. With 18, a product overflows in some engines.
+    scale_step=9,
 )
 
 

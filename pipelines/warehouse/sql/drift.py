@@ -60,9 +60,13 @@ def require_same_rows(session: Session, layout: Layout, before: StoredLayout) ->
     name = layout.target.name
     # After a switch of `apply` the rows are in other tables, and they were compared before it.
     if before.apply == layout.target.apply and (reason := _changed_rows(session, name, before)):
-        raise FenceLostError(
-            f"{name.source}: {reason}. Nothing was loaded. The next sync is a full load."
-        )
+        raise drifted_meanwhile(name, reason)
+
+
+def drifted_meanwhile(name: TargetName, reason: str) -> FenceLostError:
+    return FenceLostError(
+        f"{name.source}: {reason}. Nothing was loaded. The next sync is a full load."
+    )
 
 
 def next_stamp(before: StoredLayout | None) -> datetime:

@@ -23,9 +23,9 @@ def types_of(loader, **types):
     return {column.name: (column.type.sql, column.type.has_scales) for column in layout.columns}
 
 
-def test_the_most_exact_entry_wins(duckdb_loader):
+def test_the_most_exact_entry_wins(local_loader):
     found = types_of(
-        duckdb_loader,
+        local_loader,
         DECIMAL="text",
         price__amount="number(9,2)",
         cost__amount="bigint",
@@ -42,8 +42,8 @@ def test_the_most_exact_entry_wins(duckdb_loader):
         "cost": (price("BIGINT"), False),
         "past": (f"MAP(BIGINT, {price('DECIMAL(9, 2)')})", False),
     }
-    assert types_of(duckdb_loader, price="json")["cost"] == ("JSON", False)
-    spelt = types_of(duckdb_loader, **{"map<timestamp, price>": "text"})
+    assert types_of(local_loader, price="json")["cost"] == ("JSON", False)
+    spelt = types_of(local_loader, **{"map<timestamp, price>": "text"})
     assert spelt["past"] == ("VARCHAR", False)
 
 
@@ -84,8 +84,8 @@ def test_a_fixed_scale_beside_a_free_one(plain_loader):
 
 
 @pytest.mark.parametrize("key", ["totl", "cost.amont", "adress.zip"])
-def test_only_a_pattern_may_name_what_a_table_lacks(duckdb_loader, key):
-    orders = duckdb_loader(SCHEMA)
+def test_only_a_pattern_may_name_what_a_table_lacks(local_loader, key):
+    orders = local_loader(SCHEMA)
     orders.rules(types={key: "text"})
     with pytest.raises(UsageError, match=f"columns.types names {key}"):
         orders.load([])

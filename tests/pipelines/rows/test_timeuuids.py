@@ -37,14 +37,17 @@ def test_the_time_orders_as_cassandra_does_to_the_last_step(plain_loader):
     orders.load(everything)
 
     ranks = orders.select("p, rank() OVER (ORDER BY v__time)", "v__time IS NOT NULL")
-    assert ranks == [(p, rank) for rank, (p, *_) in enumerate(rows, 1)]
+    expected = [(p, rank) for rank, (p, *_) in enumerate(rows, 1)]
+    if not orders.warehouse.dialect.has_nanoseconds:  # Each pair lies within one microsecond.
+        expected[3], expected[5] = (3, 3), (5, 5)
+    assert ranks == expected
     assert orders.select("v__time", "p = 2") == [(noon(orders),)]
     orders.holds_exactly(everything)
     assert orders.load(everything).unchanged == len(everything)
 
 
-def test_a_new_timeuuid_column_needs_no_reload(duckdb_loader):
-    orders = duckdb_loader(table("w int"))
+def test_a_new_timeuuid_column_needs_no_reload(local_loader):
+    orders = local_loader(table("w int"))
     orders.load([{"p": 1, "c": 0}])
     orders.alter(table("w int, v timeuuid"))
     assert orders.full_load_reason() is None
@@ -56,8 +59,8 @@ def test_a_new_timeuuid_column_needs_no_reload(duckdb_loader):
 @pytest.mark.parametrize(
     "rules", [{"hash": ("v",)}, {"exclude": ("v",)}, {"include": ("p", "c")}], ids=str
 )
-def test_a_private_timeuuid_leaves_no_time(duckdb_loader, rules, has_ledger):
-    orders = duckdb_loader(IDS, mode="retain")
+def test_a_private_timeuuid_leaves_no_time(local_loader, rules, has_ledger):
+    orders = local_loader(IDS, mode="retain")
     rename = {"v": "event"} if has_ledger else {}
     orders.rules(rename=rename)
     rows = [(p, 0, timeuuid(AT_NOON)) for p in (1, 2)]
@@ -74,8 +77,8 @@ def test_a_private_timeuuid_leaves_no_time(duckdb_loader, rules, has_ledger):
     assert "2025, 6, 1" not in orders.everything_stored()
 
 
-def test_the_time_follows_a_rename_and_a_clash_is_refused(duckdb_loader):
-    orders = duckdb_loader(IDS, mode="retain")
+def test_the_time_follows_a_rename_and_a_clash_is_refused(local_loader):
+    orders = local_loader(IDS, mode="retain")
     orders.load([(p, 0, timeuuid(AT_NOON)) for p in (1, 2)])
     orders.alter(table("v timeuuid, v__time text"))
     with pytest.raises(UsageError, match=r"time of v would clash with the column v__time.*rename"):
@@ -88,14 +91,14 @@ def test_the_time_follows_a_rename_and_a_clash_is_refused(duckdb_loader):
     assert orders.select("event__time") == [(noon(orders),)] * 2
 
 
-def test_the_time_is_that_of_what_a_transform_returns(duckdb_loader, tmp_path):
+def test_the_time_is_that_of_what_a_transform_returns(local_loader, tmp_path):
     (tmp_path / "hide.py").write_text(
         "import pyarrow.compute as pc\n"
         "def hide(batch):\n"
         "    shown = pc.if_else(pc.equal(batch['p'], 1), batch['v'], 'hidden')\n"
         "    return batch.drop_columns(['v', 'w']).append_column('v', shown)\n"
     )
-    orders = duckdb_loader(table("v timeuuid, w timeuuid"), transform=f"{tmp_path}/hide.py:hide")
+    orders = local_loader(table("v timeuuid, w timeuuid"), transform=f"{tmp_path}/hide.py:hide")
     orders.load([{"p": p, "c": 0} | dict.fromkeys("vw", timeuuid(AT_NOON)) for p in (1, 2)])
     assert orders.columns() == ["p", "c", "v", "v__time"]
     assert orders.select("p, v__time") == [(1, noon(orders)), (2, None)]

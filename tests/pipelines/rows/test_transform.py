@@ -43,8 +43,8 @@ def test_the_example_adds_a_column_and_leaves_rows_out(plain_loader):
     assert list(orders.warehouse.expired_slices(orders.target, NOW + 1)) == []
 
 
-def test_rows_keep_their_keys_when_reordered_and_an_edit_reloads(duckdb_loader, tmp_path):
-    orders = duckdb_loader(transform=transform(tmp_path, "return batch[::-1]"))
+def test_rows_keep_their_keys_when_reordered_and_an_edit_reloads(local_loader, tmp_path):
+    orders = local_loader(transform=transform(tmp_path, "return batch[::-1]"))
     preparation = pickle.loads(pickle.dumps(orders.warehouse.preparation(orders.target)))
     assert preparation.rows(orders.batch([(1, 0, "a"), (2, 0, "b")]))["p"].to_pylist() == [2, 1]
     orders.load([(1, 0, "a"), (2, 0, "b")])
@@ -65,8 +65,8 @@ def test_rows_keep_their_keys_when_reordered_and_an_edit_reloads(duckdb_loader, 
         ("return (", r"cannot be loaded \(SyntaxError"),
     ],
 )
-def test_a_faulty_transform_is_explained(duckdb_loader, tmp_path, body, message):
-    orders = duckdb_loader(transform=transform(tmp_path, body))
+def test_a_faulty_transform_is_explained(local_loader, tmp_path, body, message):
+    orders = local_loader(transform=transform(tmp_path, body))
     with pytest.raises(UsageError, match=rf"shop\.orders.*{message}"):
         orders.load([(1, 0, "a")])
 
@@ -91,8 +91,8 @@ def package(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("module", ["{}.hooks", "{}"])
-def test_an_edited_module_runs_as_edited_in_the_same_process(duckdb_loader, package, module):
-    orders = duckdb_loader(transform=f"{module.format(package.name)}:hook")
+def test_an_edited_module_runs_as_edited_in_the_same_process(local_loader, package, module):
+    orders = local_loader(transform=f"{module.format(package.name)}:hook")
     orders.load([(1, 0, "a")])
     (package / "hooks.py").write_text(stamping("new"))
     assert orders.full_load_reason() == "the transform changed"
@@ -100,8 +100,8 @@ def test_an_edited_module_runs_as_edited_in_the_same_process(duckdb_loader, pack
     assert (orders.select("mark"), orders.full_load_reason()) == ([("new",)], None)
 
 
-def test_an_executor_runs_the_code_of_the_digest_and_not_its_own_copy(duckdb_loader, package):
-    orders = duckdb_loader(transform=f"{package.name}.hooks:hook")
+def test_an_executor_runs_the_code_of_the_digest_and_not_its_own_copy(local_loader, package):
+    orders = local_loader(transform=f"{package.name}.hooks:hook")
     task = pickle.dumps((orders.warehouse.preparation(orders.target), orders.batch([(1, 0, "a")])))
     (package / "hooks.py").write_text(stamping("other"))
     script = "import pickle, sys; p, b = pickle.load(sys.stdin.buffer); print(p.rows(b)['mark'][0])"

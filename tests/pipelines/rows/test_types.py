@@ -63,8 +63,8 @@ def test_nested_values_can_be_queried(plain_loader, warehouse):
     cql = "CREATE TYPE shop.place (city text);" + table("l list<int>, m map<int, text>, u place")
     orders = plain_loader(cql)
     orders.load([{"p": 1, "c": 0, "l": [7, 8], "m": [(5, "five")], "u": {"city": "Oslo"}}])
-    paths = {"DuckDB": "l[2], m[5], u.city", "Snowflake": 'l[1]::int, m:"5"::text, u:city::text'}
-    assert orders.select(paths[warehouse.dialect.name]) == [(8, "five", "Oslo")]
+    paths = {True: "l[2], m[5], u.city", False: 'l[1]::int, m:"5"::text, u:city::text'}
+    assert orders.select(paths[warehouse.dialect.nested_types]) == [(8, "five", "Oslo")]
 
 
 def test_overridden_types(plain_loader):
@@ -93,8 +93,8 @@ def test_overridden_types(plain_loader):
         ("map<int, timestamp>", None, [(1, 0), (2, -(2**63))], "type json"),
     ],
 )
-def test_a_value_that_does_not_fit_is_named(duckdb_loader, cql_type, override, value, remedy):
-    orders = duckdb_loader(table(f"v {cql_type}"))
+def test_a_value_that_does_not_fit_is_named(local_loader, cql_type, override, value, remedy):
+    orders = local_loader(table(f"v {cql_type}"))
     orders.rules(types={"v": override} if override else {})
     with pytest.raises(
         ValueRefusedError, match=rf"shop.orders: the column v .* p=2, c=3 .*{remedy}"
@@ -110,8 +110,8 @@ def test_a_value_that_does_not_fit_is_named(duckdb_loader, cql_type, override, v
         ({"w": "text"}, "columns.types names w"),
     ],
 )
-def test_an_impossible_override_is_refused(duckdb_loader, types, message):
-    orders = duckdb_loader()
+def test_an_impossible_override_is_refused(local_loader, types, message):
+    orders = local_loader()
     orders.rules(types=types)
     with pytest.raises(UsageError, match=message):
         orders.warehouse.preparation(orders.target)
@@ -155,9 +155,9 @@ def test_odd_names(plain_loader):
     ],
 )
 def test_a_clash_is_refused_before_data_moves_and_a_rename_mends_it(
-    duckdb_loader, columns, clash, renamed
+    local_loader, columns, clash, renamed
 ):
-    orders = duckdb_loader(table(columns))
+    orders = local_loader(table(columns))
     with pytest.raises(UsageError, match=rf"{clash}.*columns\.rename"):
         orders.warehouse.preparation(orders.target)
     orders.rules(rename={renamed: "other"})

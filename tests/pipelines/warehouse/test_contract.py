@@ -211,15 +211,15 @@ def test_tokens_that_are_bytes(plain_loader):
     assert orders.select("p") == [(255,), (70_000,)]
 
 
-def test_a_ring_of_separate_ranges(duckdb_loader):
-    orders = duckdb_loader()
+def test_a_ring_of_separate_ranges(local_loader):
+    orders = local_loader()
     orders.load([(p, 0, "v") for p in range(4000)])
     assert orders.sync(replaced=[TokenRange(p, p + 1) for p in range(0, 4000, 2)]).deleted == 2000
 
 
 @pytest.mark.parametrize("mode", ["mirror", "retain"])
-def test_a_random_history_matches_a_dictionary(duckdb_loader, apply, mode):
-    orders, chance = duckdb_loader(apply=apply, mode=mode), random.Random(5)
+def test_a_random_history_matches_a_dictionary(local_loader, apply, mode):
+    orders, chance = local_loader(apply=apply, mode=mode), random.Random(5)
     source = {(p, c): "0" for p in range(40) for c in range(6)}
     ever = dict(source)
     orders.load([(*key, value) for key, value in source.items()])

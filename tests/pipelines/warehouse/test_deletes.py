@@ -29,23 +29,23 @@ def test_a_mirror_keeps_its_rows_when_too_many_would_go(loader):
     ("count", "settings", "max_deletes"),
     [(999, {}, 0.5), (2000, {"mode": "retain"}, 0.5), (2000, {}, 1)],
 )
-def test_where_there_is_no_brake(duckdb_loader, count, settings, max_deletes):
-    orders = duckdb_loader(**settings)
+def test_where_there_is_no_brake(local_loader, count, settings, max_deletes):
+    orders = local_loader(**settings)
     orders.load(ROWS[:count])
     assert braked(orders, [], max_deletes).deleted == count
 
 
 @pytest.mark.parametrize("whole", [True, False])
-def test_expiry_does_not_count(duckdb_loader, whole):
-    orders = duckdb_loader()
+def test_expiry_does_not_count(local_loader, whole):
+    orders = local_loader()
     orders.load([{"p": p, "c": 0, "expires": NOW + 5, "whole": whole} for p in range(2000)])
     with pytest.raises(HeldError):
         braked(orders, [], as_of=NOW + 4)
     assert braked(orders, [], as_of=NOW + 5).deleted == 2000
 
 
-def test_rows_that_only_get_new_keys_do_not_count(duckdb_loader):
-    orders = duckdb_loader()
+def test_rows_that_only_get_new_keys_do_not_count(local_loader):
+    orders = local_loader()
     orders.load(ROWS)
     orders.rules(hash=("p",))
     with pytest.raises(HeldError, match="remove 1,990 of"):

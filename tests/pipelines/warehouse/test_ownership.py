@@ -23,6 +23,7 @@ def test_an_archive_is_not_emptied(plain_loader, archive):
     with orders.warehouse.session("test") as session:
         is_duckdb = session.dialect.name == "DuckDB"
     name = "shop.shop.old" if is_duckdb else "shop.old"
+    is_duckdb |= session.dialect.name == "Iceberg"  # Its statements run there.
     orders.execute(archive.replace("{old}", name).replace("{bare}", "old" if is_duckdb else name))
 
     for attempt in (old.full_load_reason, lambda: old.load([])):
@@ -32,11 +33,11 @@ def test_an_archive_is_not_emptied(plain_loader, archive):
 
 
 @pytest.mark.parametrize("changelog", [True, False])
-def test_a_copy_of_a_changelog_is_not_changed(duckdb_loader, changelog):
-    orders = duckdb_loader(changelog=True)
+def test_a_copy_of_a_changelog_is_not_changed(local_loader, changelog):
+    orders = local_loader(changelog=True)
     orders.load(ROWS, events=[event("e")])
     orders.execute("CREATE TABLE shop.shop.old__changes AS SELECT * FROM {changelog}")
-    old = duckdb_loader(OLD, "shop.old", changelog=changelog)
+    old = local_loader(OLD, "shop.old", changelog=changelog)
     old.rules(exclude=("v",))
     with pytest.raises(UsageError, match="old__changes that does not come from it"):
         old.load([])
@@ -51,8 +52,8 @@ def test_a_table_is_known_without_ledger_or_history(loader):
     assert orders.select("p, _deleted_at IS NULL") == [(1, True), (2, False)]
 
 
-def test_a_restored_table_is_marked_again(duckdb_loader):
-    orders = duckdb_loader()
+def test_a_restored_table_is_marked_again(local_loader):
+    orders = local_loader()
     orders.load(ROWS)
     orders.execute("CREATE OR REPLACE TABLE {public} AS SELECT * FROM {public} WHERE p = 1")
     orders.load(ROWS)
@@ -60,8 +61,8 @@ def test_a_restored_table_is_marked_again(duckdb_loader):
     assert orders.load(ROWS).unchanged == 2
 
 
-def test_the_statement_in_the_message_hands_a_table_over(duckdb_loader):
-    orders = duckdb_loader()
+def test_the_statement_in_the_message_hands_a_table_over(local_loader):
+    orders = local_loader()
     orders.load(ROWS)
     orders.execute("COMMENT ON COLUMN {public}._token IS NULL", "DROP SCHEMA _ringsync CASCADE")
     with pytest.raises(UsageError) as refusal:
@@ -70,8 +71,8 @@ def test_the_statement_in_the_message_hands_a_table_over(duckdb_loader):
     assert orders.load(ROWS).unchanged == 2
 
 
-def test_tables_of_format_1_are_known_by_their_history_and_then_marked(duckdb_loader):
-    orders = duckdb_loader(CQL, "format_1.orders")
+def test_tables_of_format_1_are_known_by_their_history_and_then_marked(local_loader):
+    orders = local_loader(CQL, "format_1.orders")
     with duckdb.connect(orders.warehouse.path) as connection:
         connection.execute(DUMP.read_text())
     orders.execute("DROP TABLE {ledger}")

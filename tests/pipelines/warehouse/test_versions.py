@@ -40,8 +40,8 @@ def test_a_version_for_each_change_and_none_for_a_reload(plain_loader):
     assert orders.warehouse.outlook(orders.target, orders.ledger(), 0).is_current
 
 
-def test_a_patch_makes_a_whole_version(duckdb_loader):
-    orders = duckdb_loader(table("v text, w text"), mode="history")
+def test_a_patch_makes_a_whole_version(local_loader):
+    orders = local_loader(table("v text, w text"), mode="history")
     orders.load([{"p": p, "c": 0, "v": "a", "w": "b"} for p in (1, 2)])
     orders.patch(
         [{"p": 1, "c": 0, "w": "c", "written": 2}, {"p": 2, "c": 0, "w": "b", "written": 2}]
@@ -127,8 +127,8 @@ def test_tenants_and_refused_rows(plain_loader):
     assert versions(first) == [(1, "first", "old"), (1, "second", None), (1, "fits", None)]
 
 
-def test_its_columns_are_free_names_in_other_modes(duckdb_loader):
-    orders = duckdb_loader(table('"_valid_from" int, "_valid_to" int'), mode="retain")
+def test_its_columns_are_free_names_in_other_modes(local_loader):
+    orders = local_loader(table('"_valid_from" int, "_valid_to" int'), mode="retain")
     for _ in range(2):
         orders.load([{"p": 1, "c": 0, "_valid_from": 1, "_valid_to": 2}])
     assert orders.warehouse.status(orders.target.name).rows == 1

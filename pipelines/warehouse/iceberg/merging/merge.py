@@ -30,7 +30,7 @@ from pipelines.warehouse.iceberg.merging.merge_task import Merged, MergeTask, Pl
 from pipelines.warehouse.iceberg.merging.staged import Footer, read_footers
 from pipelines.warehouse.iceberg.tables.ledgers import other_ledgers
 from pipelines.warehouse.iceberg.tables.target_tables import TargetTables
-from pipelines.warehouse.migrate.lineage import loaded_names
+from pipelines.warehouse.migrate.lineage import loaded_names, renames
 from pipelines.warehouse.migrate.scales import ColumnDigits
 from pipelines.warehouse.model import ChangeSet, Ledger
 
@@ -103,14 +103,14 @@ class Merge:
         is_retyped = any(present.get(name, kind) != kind for name, kind in wanted.items())
         spare = present.keys() - wanted.keys()
         is_dropping = changes.is_full and bool(spare and spare - loaded_names(layout, self._others))
-        rewrites, columns = "changed rows", {**present, **wanted, **extras}
+        rewrites, columns, renamed = "changed rows", {**present, **wanted, **extras}, {}
         if is_retyped or is_dropping:
             rewrites = "all rows"
             if changes.is_full:  # The tasks say which of the others still hold values.
-                columns = {**wanted, **extras}
+                columns, renamed = {**wanted, **extras}, renames(layout, before, present)
         elif not self._is_settled and (changes.is_full or (before and before.past)):
             rewrites = "own rows" if before or self._has_strays else rewrites
-        self.schema: Schema = tables.public.schema_with(columns)
+        self.schema: Schema = tables.public.schema_with(columns, renamed)
         schemas = {role: table.schema for role, table in tables.tables.items()}
         self.plan = Plan(
             layout,

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from filelock import FileLock
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.exceptions import (
+    ForbiddenError,
     NoSuchIcebergTableError,
     NoSuchNamespaceError,
     NoSuchPropertyException,
@@ -40,6 +41,13 @@ class Lake:
             return self._catalog.load_table(_identifier(relation)) if self._catalog else None
         return None
 
+    def spelt_otherwise(self, relation: Relation) -> Relation | None:
+        """A table whose name differs only in case. Most engines could not tell the two apart."""
+        alike = (
+            r for r in self.relations(relation.schema) if str(r).lower() == str(relation).lower()
+        )
+        return next((each for each in alike if each != relation), None)
+
     def create(
         self,
         relation: Relation,
@@ -60,13 +68,15 @@ class Lake:
         except TableAlreadyExistsError:
             return catalog.load_table(identifier)
 
-    def relations(self) -> Iterator[Relation]:
-        """Of the namespaces at the top, where ringsync puts its tables."""
-        for namespace in self._catalog.list_namespaces() if self._catalog else ():
-            assert self._catalog is not None
-            with suppress(NoSuchNamespaceError):
-                names = self._catalog.list_tables(namespace)
-                yield from (Relation(*name) for name in names if len(name) == 2)
+    def relations(self, schema: str | None = None) -> Iterator[Relation]:
+        """Of the namespaces at the top, where ringsync puts its tables, or of those named so."""
+        if (catalog := self._catalog) is None:
+            return
+        for namespace in catalog.list_namespaces():
+            if schema is None or namespace[0].lower() == schema.lower():
+                with suppress(NoSuchNamespaceError, ForbiddenError):
+                    names = catalog.list_tables(namespace)
+                    yield from (Relation(*name) for name in names if len(name) == 2)
 
     def tables(self) -> Iterator[tuple[Relation, Table]]:
         for relation in self.relations():

@@ -138,9 +138,14 @@ class IcebergTable:
             else changes.touched.items() <= now.items()
         )
 
-    def schema_with(self, columns: Columns) -> Schema:
+    def schema_with(self, columns: Columns, renamed: Mapping[str, str] = {}) -> Schema:
+        """`renamed` gives the new names of columns that stay what they are."""
         metadata = self.raw.metadata
-        schema = evolved(metadata.schema(), metadata.last_column_id, columns)
+        fields = (
+            f.model_copy(update={"name": renamed.get(f.name, f.name)})
+            for f in metadata.schema().fields
+        )
+        schema = evolved(Schema(*fields), metadata.last_column_id, columns)
         known = (each for each in metadata.schemas if each.fields == schema.fields)
         number = max(each.schema_id for each in metadata.schemas) + 1
         return next(known, Schema(*schema.fields, schema_id=number))

@@ -76,7 +76,10 @@ class TargetTables:
         self.lake, self.name, self._relations = lake, name, Relations.of(name)
         self.tables: dict[str, IcebergTable] = {}
         self._foreign: dict[str, IcebergTable] = {}
-        self._load("public")
+        public = self._relations.public
+        self._load("public", public)
+        if not (self.tables or self._foreign) and (alike := lake.spelt_otherwise(public)):
+            self._load("public", alike)
 
     @classmethod
     def whole(cls, lake: Lake, name: TargetName) -> TargetTables:
@@ -85,7 +88,7 @@ class TargetTables:
         def load() -> TargetTables:
             target = cls(lake, name)
             for role in SIDE_ROLES:
-                target._load(role)
+                target._load(role, getattr(target._relations, role))
             target.publish()
             return target
 
@@ -225,8 +228,8 @@ class TargetTables:
             self.tables["public"] = self.public.commit(self.stored.version, FileChanges(), marks)
         return FileChanges(added=changes.added)
 
-    def _load(self, role: str) -> None:
-        if found := self.lake.find(getattr(self._relations, role)):
+    def _load(self, role: str, relation: Relation) -> None:
+        if found := self.lake.find(relation):
             self._note(role, IcebergTable(found, getattr(self._relations, role), self.name.source))
 
     def _note(self, role: str, table: IcebergTable) -> None:

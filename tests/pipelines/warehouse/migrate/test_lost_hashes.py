@@ -46,8 +46,8 @@ def test_past_events_say_that_they_hold_hashes(plain_loader, has_ledger):
     assert orders.select(listed, table="changelog") == []
 
 
-def test_clear_values_that_look_like_hashes_stay(duckdb_loader):
-    orders = duckdb_loader(mode="retain")
+def test_clear_values_that_look_like_hashes_stay(local_loader):
+    orders = local_loader(mode="retain")
     orders.load([(1, 0, DIGESTS[1]), (2, 0, DIGESTS[2])])
     end_hashing(orders)
     orders.load([(1, 0, DIGESTS[1])])
@@ -55,8 +55,8 @@ def test_clear_values_that_look_like_hashes_stay(duckdb_loader):
 
 
 @pytest.mark.parametrize("live", [[], [(1, 0, DIGESTS[1])]])
-def test_it_is_refused_where_nothing_tells(duckdb_loader, live):
-    orders = duckdb_loader(mode="retain")
+def test_it_is_refused_where_nothing_tells(local_loader, live):
+    orders = local_loader(mode="retain")
     orders.rules(hash=("v",))
     orders.load([(1, 0, DIGESTS[1]), (2, 0, DIGESTS[2])])
     end_hashing(orders)
@@ -70,8 +70,8 @@ def test_it_is_refused_where_nothing_tells(duckdb_loader, live):
     assert orders.select("v, v__hashed_0", "p = 2") == [(None, orders.digest(DIGESTS[2]))]
 
 
-def test_hashed_keys_are_not_retained_as_deleted_rows(duckdb_loader):
-    orders = duckdb_loader(mode="retain")
+def test_hashed_keys_are_not_retained_as_deleted_rows(local_loader):
+    orders = local_loader(mode="retain")
     orders.rules(hash=("p",))
     orders.load([(1, 0, "a")])
     end_hashing(orders)

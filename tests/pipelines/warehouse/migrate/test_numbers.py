@@ -100,8 +100,8 @@ def test_quarantine_takes_the_rows_that_the_scale_keeps_out(plain_loader):
         ("list<frozen<tuple<int, decimal>>>", [(1, "1"), (2, "1E-400")]),
     ],
 )
-def test_what_no_number_holds_is_refused_and_text_holds_it(duckdb_loader, cql_type, value):
-    orders, rows = duckdb_loader(table(f"v {cql_type}")), [(1, 0, None), (2, 3, value)]
+def test_what_no_number_holds_is_refused_and_text_holds_it(local_loader, cql_type, value):
+    orders, rows = local_loader(table(f"v {cql_type}")), [(1, 0, None), (2, 3, value)]
     with pytest.raises(ValueRefusedError, match=r"orders: the column v .* p=2, c=3 .*types: text"):
         orders.load(rows)
     orders.rules(types={"v": "text"})
@@ -112,7 +112,7 @@ def test_what_no_number_holds_is_refused_and_text_holds_it(duckdb_loader, cql_ty
 def test_a_varint_beyond_38_digits(plain_loader, warehouse):
     orders, rows = plain_loader(table("v varint")), [(1, 0, "-5"), (2, 0, str(10**60))]
     orders.load(rows[:1])
-    if warehouse.dialect.name == "Snowflake":
+    if not warehouse.dialect.has_bignum:
         with pytest.raises(ValueRefusedError, match=r"column v .* p=2, c=0 .*types: text"):
             orders.sync(rows[1:])
         return
@@ -139,10 +139,10 @@ def test_nested_numbers(plain_loader, warehouse):
 
     orders.holds_exactly(rows)
     assert orders.load(rows).unchanged == 4
-    if warehouse.dialect.name == "DuckDB":
+    if warehouse.dialect.nested_types:
         found = orders.select("list_max(l), list_sum(l), m[1.5][1].amount + 1", "p = 1")
         assert found == [(10, Decimal("19.5"), Decimal("10.5"))]
-        rows.append(row(5, "1", str(10**60)))
+        rows.append(row(5, "1", str(10**60) if warehouse.dialect.has_bignum else "1"))
         orders.sync(rows[-1:])
         orders.holds_exactly(rows)
         return
@@ -155,19 +155,19 @@ def test_nested_numbers(plain_loader, warehouse):
         orders.holds_exactly([*rows[:2], row(3, fine[:-1] + "8", "9" * 38), rows[3]])
 
 
-def test_each_place_in_a_column_has_its_own_scale(duckdb_loader):
-    orders = duckdb_loader(table("v tuple<decimal, decimal>"))
+def test_each_place_in_a_column_has_its_own_scale(local_loader):
+    orders = local_loader(table("v tuple<decimal, decimal>"))
     orders.load([(1, 0, (HUGE, TINY))])
     assert orders.select("v._1, v._2") == [(Decimal(HUGE), Decimal(TINY))]
     with pytest.raises(ValueRefusedError, match="p=2, c=0"):
         orders.sync([(2, 0, (TINY, "1"))])
 
 
-def test_a_user_type_with_numbers_gains_a_field(duckdb_loader):
+def test_a_user_type_with_numbers_gains_a_field(local_loader):
     def with_fields(fields):
         return f"CREATE TYPE shop.price ({fields});" + table("v frozen<price>")
 
-    orders = duckdb_loader(with_fields("net decimal"), mode="retain")
+    orders = local_loader(with_fields("net decimal"), mode="retain")
     orders.load([(1, 0, {"net": "1.25"}), (2, 0, {"net": "0.000000001"})])
     orders.alter(with_fields("net decimal, tax decimal"))
     orders.load([(1, 0, {"net": "1.25", "tax": "0.5"})])
@@ -180,7 +180,8 @@ def test_retained_values_follow_their_column_to_text_and_back(loader):
     orders.sync(dirty=[(2,)])
     orders.rules(types={"v": "text"})
     orders.load([(1, 0, "1E+400"), (3, 0, "1E-30")])
-    assert values(orders) == ["1E+400", "0.75", "1E-30"]
+    stored = "0.750000000" if orders.warehouse.dialect.scale_step else "0.75"
+    assert values(orders) == ["1E+400", stored, "1E-30"]
 
     orders.rules()
     orders.load([(1, 0, "1")])
@@ -224,8 +225,8 @@ def test_tenants_share_a_scale_and_change_to_text_one_after_the_other(plain_load
     assert values(a) == ["1E-20", HUGE]
 
 
-def test_a_new_tenant_does_not_convert_what_another_keeps_as_text(duckdb_loader):
-    a, b = tenants(duckdb_loader)
+def test_a_new_tenant_does_not_convert_what_another_keeps_as_text(local_loader):
+    a, b = tenants(local_loader)
     a.rules(types={"v": "text"})
     a.load([(1, 0, "1.50")])
     with pytest.raises(SchemaError, match="Make the sources agree"):
@@ -233,8 +234,8 @@ def test_a_new_tenant_does_not_convert_what_another_keeps_as_text(duckdb_loader)
     assert values(a) == ["1.50"]
 
 
-def test_a_hash_is_that_of_the_source_s_text(duckdb_loader):
-    orders = duckdb_loader(table("v decimal, n varint"), mode="retain")
+def test_a_hash_is_that_of_the_source_s_text(local_loader):
+    orders = local_loader(table("v decimal, n varint"), mode="retain")
     rows = [{"p": p, "c": 0, "v": "1.5" + "0" * p, "n": "12"} for p in (1, 2)]
     orders.load(rows)
     orders.rules(hash=("v",))
@@ -253,14 +254,14 @@ def test_a_hash_is_that_of_the_source_s_text(duckdb_loader):
     assert orders.select("v, v__hashed_3", "p = 2") == [(None, orders.digest("1.500"))]
 
 
-def test_a_transform_gets_text_and_its_result_is_a_number(duckdb_loader, tmp_path):
+def test_a_transform_gets_text_and_its_result_is_a_number(local_loader, tmp_path):
     (tmp_path / "shift.py").write_text(
         "import pyarrow.compute as pc\n"
         "def cents(batch):\n"
         "    cents = pc.binary_join_element_wise(batch['v'], 'e2', '')\n"
         "    return batch.drop_columns('v').append_column('v', cents)\n"
     )
-    orders = duckdb_loader(DECIMALS, transform=f"{tmp_path}/shift.py:cents")
+    orders = local_loader(DECIMALS, transform=f"{tmp_path}/shift.py:cents")
     orders.load([(1, 0, "9.995"), (2, 0, "-0.00")])
     assert values(orders) == [Decimal("999.5"), 0]
 

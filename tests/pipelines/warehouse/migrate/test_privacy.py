@@ -31,8 +31,8 @@ def everything_staged(directory):
 
 
 @pytest.mark.parametrize("rules", [{"exclude": ("card",)}, {"include": ("p", "c", "v", "email")}])
-def test_clear_values_are_neither_staged_nor_stored(duckdb_loader, tmp_path, rules):
-    people = duckdb_loader(PEOPLE)
+def test_clear_values_are_neither_staged_nor_stored(local_loader, tmp_path, rules):
+    people = local_loader(PEOPLE)
     people.rules(hash=("email",), **rules)
     people.load([person(1), {"p": 2, "c": 0}])
     assert people.columns() == ["p", "c", "email", "v"]
@@ -58,8 +58,8 @@ def test_new_rules_mend_what_is_already_loaded(loader, mode):
     assert people.select("value", table="changelog") == [(None,), ('"x"',)]
 
 
-def test_a_new_key_or_no_rules_reload_the_table(duckdb_loader):
-    people = duckdb_loader(PEOPLE)
+def test_a_new_key_or_no_rules_reload_the_table(local_loader):
+    people = local_loader(PEOPLE)
     people.rules(hash=("email",))
     people.load([person(1)])
     people.rules(hash=("email",), hash_key=b"another key of some length")
@@ -80,8 +80,8 @@ def test_a_new_key_or_no_rules_reload_the_table(duckdb_loader):
         ({"hash": ("c",)}, "cannot be hashed along with `changelog`"),
     ],
 )
-def test_rules_that_cannot_hold_are_refused(duckdb_loader, rules, message):
-    people = duckdb_loader(PEOPLE, changelog=True, partitioner=Partitioner.BYTE_ORDERED)
+def test_rules_that_cannot_hold_are_refused(local_loader, rules, message):
+    people = local_loader(PEOPLE, changelog=True, partitioner=Partitioner.BYTE_ORDERED)
     people.rules(**rules)
     with pytest.raises(UsageError, match=message):
         people.warehouse.preparation(people.target)
@@ -95,8 +95,8 @@ def test_hashing_needs_a_key(monkeypatch):
     assert ColumnsConfig(hash=["email"]).secret_key() == b"a key from a file, with a newline"
 
 
-def test_neither_a_refusal_nor_the_quarantine_shows_a_clear_value(duckdb_loader):
-    people = duckdb_loader(PEOPLE)
+def test_neither_a_refusal_nor_the_quarantine_shows_a_clear_value(local_loader):
+    people = local_loader(PEOPLE)
     people.rules(hash=("p", "email"), exclude=("card",), types={"v": "bigint"})
     with pytest.raises(ValueRefusedError, match=digest(P)) as refusal:
         people.load([person(P)])
@@ -140,20 +140,20 @@ def test_hashed_keys(loader, tmp_path):
     ("hashed", "partitioner"),
     [("p", Partitioner.MURMUR3), ("c", Partitioner.MURMUR3), ("p", Partitioner.RANDOM)],
 )
-def test_one_hashed_key_column(duckdb_loader, tmp_path, hashed, partitioner):
-    check_hashed_keys(duckdb_loader(partitioner=partitioner), tmp_path, (hashed,))
+def test_one_hashed_key_column(local_loader, tmp_path, hashed, partitioner):
+    check_hashed_keys(local_loader(partitioner=partitioner), tmp_path, (hashed,))
 
 
-def test_events_of_a_hashed_key_keep_no_token_or_plain_digest(duckdb_loader):
-    orders = duckdb_loader(changelog=True)
+def test_events_of_a_hashed_key_keep_no_token_or_plain_digest(local_loader):
+    orders = local_loader(changelog=True)
     orders.rules(hash=("p",))
     events = [event("guessable", _token=P, _group="guessable", _from=b"a", _to=b"b")]
     assert [orders.load([], events=events).events for _ in range(2)] == [1, 0]
     assert not {"guessable", P} & set(*orders.select("*", table="changelog"))
 
 
-def test_hashing_a_key_later_mends_a_mirror_and_refuses_to_lose_history(duckdb_loader, apply):
-    orders = duckdb_loader(apply=apply)
+def test_hashing_a_key_later_mends_a_mirror_and_refuses_to_lose_history(local_loader, apply):
+    orders = local_loader(apply=apply)
     orders.load([(P, 0, "a")])
     orders.rules(hash=("p",))
     orders.load([(P, 0, "a")])
@@ -168,8 +168,8 @@ def test_hashing_a_key_later_mends_a_mirror_and_refuses_to_lose_history(duckdb_l
 
 
 @pytest.mark.parametrize("rules", [{"exclude": ("card",)}, {"include": ("p", "c", "v", "email")}])
-def test_leaving_out_a_dropped_column_removes_what_is_left_of_it(duckdb_loader, rules):
-    people = duckdb_loader(PEOPLE, mode="retain", changelog=True)
+def test_leaving_out_a_dropped_column_removes_what_is_left_of_it(local_loader, rules):
+    people = local_loader(PEOPLE, mode="retain", changelog=True)
     people.load([person(1), person(2)], events=[event("paid", "card", '"secret-card"')])
     people.alter(PEOPLE + "ALTER TABLE shop.orders DROP card USING TIMESTAMP 5;")
     people.load([person(1)])
@@ -184,9 +184,9 @@ def test_leaving_out_a_dropped_column_removes_what_is_left_of_it(duckdb_loader, 
 
 @pytest.mark.parametrize(("column", "value"), [("email", "secret@mail"), ("n", P)])
 def test_hashing_that_ends_and_starts_again_hashes_each_retained_value_once(
-    duckdb_loader, apply, column, value
+    local_loader, apply, column, value
 ):
-    people = duckdb_loader(table("email text, n int"), mode="retain", apply=apply)
+    people = local_loader(table("email text, n int"), mode="retain", apply=apply)
     rows = [{"p": p, "c": 0, column: value} for p in (1, 2, 3)]
     both = f"p, {column}, {column}__hashed_1"
     people.rules(hash=(column,))
@@ -219,8 +219,8 @@ def test_hashes_outlast_their_ledger(plain_loader):
 
 
 @pytest.mark.parametrize("settings", [{"mode": "retain"}, {"changelog": True}])
-def test_values_that_may_be_clear_or_hashed_are_refused(duckdb_loader, settings):
-    people = duckdb_loader(PEOPLE, **settings)
+def test_values_that_may_be_clear_or_hashed_are_refused(local_loader, settings):
+    people = local_loader(PEOPLE, **settings)
     events = [event("one", "email")] if people.target.changelog else []
     people.load([person(1), person(2)], events=events)
     people.execute("DROP TABLE {ledger}")

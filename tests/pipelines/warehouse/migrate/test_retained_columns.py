@@ -27,8 +27,8 @@ def tenant(loader, keyspace, cql):
 
 
 @pytest.fixture
-def orders(duckdb_loader):
-    return duckdb_loader(BOTH, mode="retain")
+def orders(local_loader):
+    return local_loader(BOTH, mode="retain")
 
 
 def test_a_tenants_reload_keeps_the_retained_values_of_another(loader):
@@ -41,8 +41,8 @@ def test_a_tenants_reload_keeps_the_retained_values_of_another(loader):
     assert tenants["a"].select("w", DELETED) == [("only",)]
 
 
-def test_a_tenants_reload_keeps_the_retained_hashes_of_another(duckdb_loader):
-    a, b = (tenant(duckdb_loader, keyspace, BOTH) for keyspace in "ab")
+def test_a_tenants_reload_keeps_the_retained_hashes_of_another(local_loader):
+    a, b = (tenant(local_loader, keyspace, BOTH) for keyspace in "ab")
     for each in (a, b):
         each.rules(hash=("w",))
         each.load([row(1, w="x"), row(2, w="y")])
@@ -52,8 +52,8 @@ def test_a_tenants_reload_keeps_the_retained_hashes_of_another(duckdb_loader):
     assert a.select("w, w__hashed_1", DELETED) == [(None, digest("y"))]
 
 
-def test_without_the_ledger_a_tenant_keeps_the_columns_of_others(duckdb_loader):
-    a, b = tenant(duckdb_loader, "a", WITHOUT_W), tenant(duckdb_loader, "b", BOTH)
+def test_without_the_ledger_a_tenant_keeps_the_columns_of_others(local_loader):
+    a, b = tenant(local_loader, "a", WITHOUT_W), tenant(local_loader, "b", BOTH)
     b.load([row(1, w="x"), row(2, w="only")])
     b.load([row(1, w="x")])
     a.execute("DROP TABLE {ledger}")
@@ -89,8 +89,8 @@ def test_hashes_outlast_a_drop_of_their_column_and_its_return(orders, hashed, co
 
 
 @pytest.mark.parametrize("types_at_first", [{}, {"n": "text"}])
-def test_hashing_is_refused_while_it_would_lose_a_retained_value(duckdb_loader, types_at_first):
-    orders = duckdb_loader(table("n int"), mode="retain")
+def test_hashing_is_refused_while_it_would_lose_a_retained_value(local_loader, types_at_first):
+    orders = local_loader(table("n int"), mode="retain")
     orders.rules(types=types_at_first)
     orders.load([row(1, n=1), row(2, n=987_654_321)])
     orders.rules(types={"n": "text"})

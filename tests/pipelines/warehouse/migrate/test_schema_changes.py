@@ -41,9 +41,9 @@ def test_a_field_is_added_to_a_user_type(plain_loader, warehouse, mode):
 
     orders.load([(1, 0, {"city": "Oslo", "zip": 150})])
 
-    paths = {"DuckDB": "v.city, v.zip", "Snowflake": "v:city::text, v:zip::int"}
+    paths = "v.city, v.zip" if warehouse.dialect.nested_types else "v:city::text, v:zip::int"
     retained = [("Gone", None)] * (mode == "retain")
-    assert orders.select(paths[warehouse.dialect.name]) == [*retained, ("Oslo", 150)]
+    assert orders.select(paths) == [*retained, ("Oslo", 150)]
 
 
 def test_retained_rows_keep_the_values_of_columns_that_change(loader):
@@ -57,6 +57,7 @@ def test_retained_rows_keep_the_values_of_columns_that_change(loader):
     assert orders.select("p, n, v, v__until_1, w") == expected
 
 
+@pytest.mark.sql_only
 def test_apply_can_be_switched_both_ways_without_a_reload(plain_loader):
     orders = plain_loader()
     orders.load([(1, 0, "a"), (2, 0, "b"), *BALLAST])
@@ -73,8 +74,8 @@ def test_apply_can_be_switched_both_ways_without_a_reload(plain_loader):
     "damage",
     ["DROP TABLE {table}", "ALTER TABLE {table} DROP COLUMN v", "DROP TABLE {ledger}"],
 )
-def test_what_a_user_drops_is_loaded_again(duckdb_loader, apply, damage):
-    orders = duckdb_loader(apply=apply)
+def test_what_a_user_drops_is_loaded_again(local_loader, apply, damage):
+    orders = local_loader(apply=apply)
     orders.load([(1, 0, "a"), *BALLAST])
     orders.sync([(2, 0, "pending")])
     orders.execute(damage, "DROP TABLE _ringsync.history")
@@ -102,19 +103,19 @@ def tenant(make, keyspace, cql):
     return make(cql.replace("shop.", f"{keyspace}."), source, name=name)
 
 
-def test_tenants_that_disagree_on_a_type_are_refused(duckdb_loader):
-    first = tenant(duckdb_loader, "a", table("v text"))
+def test_tenants_that_disagree_on_a_type_are_refused(local_loader):
+    first = tenant(local_loader, "a", table("v text"))
     first.load([(1, 0, "a")])
     with pytest.raises(SchemaError, match=r"b\.orders: its column v needs the type INTEGER"):
-        tenant(duckdb_loader, "b", table("v int")).load([(1, 0, 5)])
+        tenant(local_loader, "b", table("v int")).load([(1, 0, 5)])
     assert first.select() == [(1, 0, "a")]
 
 
-def test_tenants_gain_a_field_and_a_hash_one_after_the_other(duckdb_loader):
+def test_tenants_gain_a_field_and_a_hash_one_after_the_other(local_loader):
     columns, row = "v frozen<place>, n int", {"p": 1, "c": 0, "v": {"city": "Oslo"}, "n": 5}
     for keyspace in "ab":
-        tenant(duckdb_loader, keyspace, with_place("city text", columns)).load([row])
-    a, b = (tenant(duckdb_loader, k, with_place("city text, zip int", columns)) for k in "ab")
+        tenant(local_loader, keyspace, with_place("city text", columns)).load([row])
+    a, b = (tenant(local_loader, k, with_place("city text, zip int", columns)) for k in "ab")
     for one in (a, b):
         one.rules(hash=("n",))
 
@@ -129,8 +130,8 @@ def test_tenants_gain_a_field_and_a_hash_one_after_the_other(duckdb_loader):
     assert a.full_load_reason() is None
 
 
-def test_one_tenant_s_hash_does_not_erase_what_another_retains(duckdb_loader):
-    a, b = (tenant(duckdb_loader, keyspace, table("v int")) for keyspace in "ab")
+def test_one_tenant_s_hash_does_not_erase_what_another_retains(local_loader):
+    a, b = (tenant(local_loader, keyspace, table("v int")) for keyspace in "ab")
     for one in (a, b):
         one.set(mode="retain")
         one.load([(1, 0, 5)])

@@ -14,6 +14,8 @@ import pytest
 
 from pipelines.rows.target import TargetName
 
+pytestmark = pytest.mark.sql_only
+
 CQL = """
 CREATE TYPE old.price (net decimal, label text);
 CREATE TABLE old.orders (p int, c int, total decimal, n varint, id timeuuid,
