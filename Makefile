@@ -16,7 +16,7 @@ help:
 
 setup: .venv/.installed ## Install the pinned dependencies and ringsync into .venv
 
-demo: java ## Sync a throwaway cluster into DuckDB, and compare with SELECT *
+demo: java ## Sync a throwaway cluster into DuckDB (ARGS=--iceberg: Iceberg), and compare with SELECT *
 	$(BIN)/python -m examples.demo $(ARGS)
 
 ui: java ## The same, left running under the Dagster UI

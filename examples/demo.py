@@ -1,4 +1,4 @@
-"""`make demo`: real Cassandra -> Dagster and Spark -> DuckDB and back, checked at each step."""
+"""`make demo`: real Cassandra -> Dagster and Spark -> DuckDB or Iceberg, and back. All checked."""
 
 import argparse
 import contextlib
@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import dagster as dg
-import duckdb
 import filelock
+import pyarrow as pa
 from cassandra.cluster import Session
 
 from bulk_io.errors import RingsyncError
@@ -22,7 +22,9 @@ from bulk_io.testing.cql import connect, temporary_keyspace
 from bulk_io.testing.oracle import assert_matches
 from bulk_io.testing.sandbox import Sandbox
 from examples.shop import TABLES, Shop
+from pipelines.config import load_config
 from pipelines.factory import ringsync_definitions
+from pipelines.warehouse.factory import open_warehouse
 
 STARTED = time.monotonic()
 STOP_SECONDS = 60
@@ -34,7 +36,7 @@ source:
   sidecar: [{sidecar}]
   disk: {{warn: 100%, limit: 100%}}  # so that the demo also runs on a nearly full laptop
 warehouse:
-  duckdb: warehouse.duckdb
+  {warehouse}
 staging: staging
 engine: spark
 tables:
@@ -51,17 +53,26 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "WARNING"}}}}
 
 
 class Demo:
-    def __init__(self, directory: Path, sandbox: Sandbox, session: Session, keyspace: str) -> None:
+    def __init__(
+        self, directory: Path, sandbox: Sandbox, session: Session, keyspace: str, iceberg: bool
+    ) -> None:
         self._sandbox, self._session, self._keyspace = sandbox, session, keyspace
         self._totals = TOTALS.format(keyspace=keyspace)
-        self.warehouse = directory / "warehouse.duckdb"
+        self.warehouse = directory / ("lake" if iceberg else "warehouse.duckdb")
+        section = "iceberg: {}" if iceberg else "duckdb: warehouse.duckdb"
         config, home = directory / "ringsync.yaml", directory / "dagster"
         config.write_text(
-            CONFIG.format(sidecar=sandbox.sidecar_urls[0], keyspace=keyspace, totals=self._totals)
+            CONFIG.format(
+                sidecar=sandbox.sidecar_urls[0],
+                keyspace=keyspace,
+                totals=self._totals,
+                warehouse=section,
+            )
         )
         home.mkdir()
         shutil.copy(ROOT / "dagster.yaml", home)
         os.environ.update(RINGSYNC_CONFIG=str(config), DAGSTER_HOME=str(home))
+        self._settings = load_config(config).warehouse
         self._definitions = ringsync_definitions(config)
 
     def run(self) -> None:
@@ -70,7 +81,7 @@ class Demo:
         shop.open()
         self._sandbox.flush(self._keyspace)
         shop.trade(day=1)
-        self.sync("Syncing through Dagster and Spark into DuckDB")
+        self.sync(f"Syncing through Dagster and Spark into {self._settings.kind}")
         step("Changing the data")
         shop.trade(day=2)
         self.sync("Syncing again")
@@ -88,15 +99,16 @@ class Demo:
             print(row(table, *figures, f"{count:,} rows, all equal"))
 
     def write_back(self) -> None:
-        step("Writing each customer's total back from DuckDB, as SSTables")
+        step(f"Writing each customer's total back from {self._settings.kind}, as SSTables")
         key = dg.AssetKey(["ringsync", "write_back", self._keyspace, "customer_totals"])
         self._execute(self._definitions.resolve_implicit_global_asset_job_def(), [key])
         count = self.compare(f"{self._keyspace}.customer_totals", self._totals)
         print(f"  customer_totals in Cassandra: {count:,} rows, all equal to the query's")
 
     def compare(self, table: str, query: str) -> int:
-        with duckdb.connect(self.warehouse) as warehouse:
-            return assert_matches(self._session, table, warehouse.sql(query).to_arrow_table())
+        """Iceberg tables are read by PyIceberg."""
+        rows = pa.Table.from_batches(open_warehouse(self._settings).query(query))
+        return assert_matches(self._session, table, rows)
 
     def _execute(self, job: dg.JobDefinition, assets: list[dg.AssetKey] | None = None) -> dict:
         """Runs the job, and gives each asset's metadata."""
@@ -127,9 +139,9 @@ def start_afresh(directory: Path) -> None:
     """Removes what an earlier demo left, and nothing else."""
     if (directory / "cassandra" / "sandbox.json").exists():  # that demo was killed
         Sandbox(directory / "cassandra").down(kill=True)
-    for name in ("cassandra", "dagster", "staging"):
+    for name in ("cassandra", "dagster", "staging", "lake"):
         shutil.rmtree(directory / name, ignore_errors=True)
-    for file in directory.glob("warehouse.duckdb*"):
+    for file in (*directory.glob("warehouse.duckdb*"), *directory.glob("catalog.db*")):
         file.unlink()
 
 
@@ -176,7 +188,7 @@ def main(options: argparse.Namespace) -> None:
         replicas = min(3, len(sandbox.nodes))
         stack.enter_context(temporary_keyspace(sandbox, session, replicas, name=keyspace))
         session.set_keyspace(keyspace)
-        demo = Demo(directory, sandbox, session, keyspace)
+        demo = Demo(directory, sandbox, session, keyspace, options.iceberg)
         demo.run()
         print(f"The warehouse is {demo.warehouse}, beside its ringsync.yaml.")
         if options.ui:
@@ -187,6 +199,7 @@ def main(options: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m examples.demo", description=__doc__)
     parser.add_argument("--ui", action="store_true", help="then serve the Dagster UI until Ctrl-C")
+    parser.add_argument("--iceberg", action="store_true", help="load Iceberg tables, not DuckDB")
     parser.add_argument("--port", type=int, default=3000, help="of the UI")
     parser.add_argument("--dir", type=Path, help="a new directory, in place of .ringsync/demo")
     parser.add_argument("--sandbox", type=Path, help="use this running sandbox, not a new one")

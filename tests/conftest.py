@@ -17,8 +17,8 @@ pytest_plugins = [
     "tests.support.backups",
     "tests.support.browser",
     "tests.support.commit_log",
-    "tests.support.copy_fixtures",
     "tests.support.iceberg",
+    "tests.support.copy_fixtures",
     "tests.support.release",
     "tests.support.replicated",
     "tests.support.shop",
@@ -30,11 +30,13 @@ pytest_plugins = [
 
 
 def pytest_itemcollected(item):
-    """Some tests ask for Snowflake only as they run, by a parameter."""
+    """Some tests ask for Snowflake or Spark only as they run, by a parameter."""
     parameters = getattr(item, "callspec", None) and item.callspec.params.values()
     is_named = any(isinstance(value, str) and value == "snowflake" for value in parameters or ())
     if is_named or {"fakesnow_server", "snowflake_settings"} & set(item.fixturenames):
         item.add_marker("fakesnow")
+    if any(isinstance(value, str) and value.endswith(" by spark") for value in parameters or ()):
+        item.add_marker("spark")
 
 
 @pytest.hookimpl(trylast=True)
@@ -45,7 +47,7 @@ def pytest_collection_modifyitems(items):
     """
     items[:] = filter(_can_be_configured, items)
     for item in items:
-        if item.get_closest_marker("cassandra") or item.get_closest_marker("spark"):
+        if any(map(item.get_closest_marker, ("cassandra", "spark"))):
             item.add_marker(pytest.mark.xdist_group("java"))
 
 

@@ -12,18 +12,20 @@ from benchmarks.syncs.changes import memory, small_changes
 from benchmarks.syncs.cluster import cluster_of
 from benchmarks.syncs.day import STRATEGIES, a_day
 from benchmarks.syncs.features import other_features
+from benchmarks.syncs.iceberg import into_iceberg
 from benchmarks.syncs.results import Results
 from benchmarks.syncs.routes import ROUTES
 from benchmarks.syncs.shapes import awkward_changes
 from benchmarks.syncs.tables import TABLES
 
-_PARTS = ("changes", "shapes", "memory", "day", "features")
+_PARTS = ("changes", "shapes", "memory", "day", "features", "iceberg")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.syncs", description=__doc__)
     parser.add_argument("--rows", type=int, default=3_000_000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--syncs", type=int, default=100, help="before Iceberg is scanned")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--nodes", nargs="+", type=int, choices=(1, 3), default=(1, 3))
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
@@ -46,6 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             for table in options.tables if nodes == 1 and "features" in parts else ():
                 for count in (rows // 100, rows):
                     other_features(cluster, results, table, count)
+            for table in options.tables if nodes == 1 and "iceberg" in parts else ():
+                into_iceberg(cluster, results, table, rows, options.repeats, options.syncs)
     print_tables([], results.verdicts)
     return int(not all(verdict.is_met for verdict in results.verdicts))
 

@@ -19,11 +19,15 @@ with duckdb.connect(sys.argv[1]) as warehouse:
 """
 
 
+def export(cluster: Cluster, table: str) -> Cost:
+    """`ringsync read` of all replicas to Parquet."""
+    _empty_output()
+    return timed(_read_command(cluster, table))
+
+
 def export_and_load(cluster: Cluster, table: str) -> Cost:
-    """`ringsync read` of all replicas to Parquet, and DuckDB's own load of that."""
-    output = ("--consistency", "ALL", "--out", OUT / "rows.parquet")
-    read = [*RINGSYNC, "read", *cluster.sandbox.sidecar_urls, "--table", table, *output]
-    return _with_load(read, "read_parquet(?)", OUT / "rows.parquet")
+    """That, and DuckDB's own load of it."""
+    return _with_load(_read_command(cluster, table), "read_parquet(?)", OUT / "rows.parquet")
 
 
 def over_cql(cluster: Cluster, table: str) -> Cost:
@@ -35,9 +39,18 @@ def over_cql(cluster: Cluster, table: str) -> Cost:
     return Cost(cost.cpu + node.cassandra.cpu_seconds - before, cost.wall, cost.memory)
 
 
-def _with_load(export: Sequence[object], reader: str, files: Path) -> Cost:
-    shutil.rmtree(OUT, ignore_errors=True)
-    OUT.mkdir(parents=True)
-    steps = timed(export), timed([sys.executable, "-c", _LOAD, OUT / "peer.duckdb", reader, files])
+def _with_load(command: Sequence[object], reader: str, files: Path) -> Cost:
+    _empty_output()
+    steps = timed(command), timed([sys.executable, "-c", _LOAD, OUT / "peer.duckdb", reader, files])
     cpu, wall = sum(step.cpu for step in steps), sum(step.wall for step in steps)
     return Cost(cpu, wall, max(step.memory for step in steps))
+
+
+def _read_command(cluster: Cluster, table: str) -> list[object]:
+    output = ("--consistency", "ALL", "--out", OUT / "rows.parquet")
+    return [*RINGSYNC, "read", *cluster.sandbox.sidecar_urls, "--table", table, *output]
+
+
+def _empty_output() -> None:
+    shutil.rmtree(OUT, ignore_errors=True)
+    OUT.mkdir(parents=True)

@@ -35,6 +35,7 @@ class Route(NamedTuple):
     engine: str = "local"
     with_backups: bool = False
     delay_ms: int = 0
+    warehouse: Mapping[str, Any] = {"duckdb": "warehouse.duckdb"}
 
 
 ROUTES = {
@@ -45,6 +46,8 @@ ROUTES = {
     "spark": Route(engine="spark"),
     "dagster-spark": Route(by_dagster=True, engine="spark"),
 }
+_OTHER_ROUTES = {"iceberg": Route(warehouse={"iceberg": {}})}
+"""They have limits of their own."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ class Copy:
     def __init__(
         self, ring: Sandbox | SimulatedRing, table: str, route: str, label: str = ""
     ) -> None:
-        self._table, self._route = table, ROUTES[route]
+        self._table, self._route = table, (ROUTES | _OTHER_ROUTES)[route]
         self._real_nodes = ring.nodes if isinstance(ring, Sandbox) else []
         self.directory = WORK / "copies" / f"{route}{label}"
         shutil.rmtree(self.directory, ignore_errors=True)
@@ -108,7 +111,7 @@ class Copy:
             source["backups"] = [str(d) for n in self._real_nodes for d in n.data_directories]
         self._settings = {
             "source": source | {"disk": {"warn": "100%", "limit": "100%"}},
-            "warehouse": {"duckdb": "warehouse.duckdb"},
+            "warehouse": self._route.warehouse,
             "engine": self._route.engine,
             "tables": [table],
         }
@@ -121,7 +124,9 @@ class Copy:
 
     def first_load(self) -> Cost:
         """Into an empty warehouse, whatever it held."""
-        (self.directory / "warehouse.duckdb").unlink(missing_ok=True)
+        for file in ("warehouse.duckdb", "catalog.db"):
+            (self.directory / file).unlink(missing_ok=True)
+        shutil.rmtree(self.directory / "lake", ignore_errors=True)
         return self.sync()
 
     def sync(self, *options: str) -> Cost:

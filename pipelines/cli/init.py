@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from bulk_io.errors import UsageError
 from pipelines.cli.table_options import DEFAULT_CONFIG, ConfigFile
+
+if TYPE_CHECKING:
+    from pipelines.config import Config
 
 
 def _name_option(help_text: str, *names: str) -> Any:
@@ -42,6 +45,10 @@ def init(
     snowflake: Annotated[
         str | None, _name_option("Load this Snowflake account, not DuckDB.")
     ] = None,
+    iceberg: Annotated[
+        str | None,
+        typer.Option(metavar="PLACE", help="Load Iceberg tables in this directory or bucket."),
+    ] = None,
     database: Annotated[str, _name_option("Snowflake's database.")] = "CASSANDRA",
     warehouse: Annotated[str, _name_option("Snowflake's virtual warehouse.")] = "COMPUTE_WH",
     sql: Annotated[
@@ -52,7 +59,6 @@ def init(
 ) -> None:
     """Write ringsync.yaml for a live cluster, and print the SQL that Snowflake needs."""
     from pipelines.config import load_config
-    from pipelines.warehouse.snowflake.account import setup_sql
 
     result: dict[str, Any] = {"config": str(config_file)}
     if not sql:
@@ -67,7 +73,7 @@ def init(
         source = _given(
             sidecar=sidecars, datacenter=datacenter, role=role, token_file=token_file, tls=tls
         )
-        destination = _warehouse(snowflake, database, warehouse)
+        destination = _warehouse(snowflake, iceberg, database, warehouse)
         draft = draft_config(source, destination, tables or [], tenants or [])
         with whole_file(config_file) as file:
             file.write(draft.text.encode())
@@ -79,9 +85,9 @@ def init(
 
     config = load_config(config_file)
     account = config.warehouse.snowflake
-    if sql and account is None:
+    result["sql"] = _snowflake_sql(config, database)
+    if sql and result["sql"] is None:
         raise UsageError(f"{config_file} loads DuckDB, which needs no set-up. Leave out --sql.")
-    result["sql"] = setup_sql(config, account) if account else None
     if as_json:
         typer.echo(json.dumps(result))
         return
@@ -97,14 +103,33 @@ def init(
             )
         option = "" if config_file == DEFAULT_CONFIG else f" -c {config_file}"
         notes.append(f"Next: ringsync doctor{option}, then ringsync sync{option}")
-        typer.echo("\n".join(notes), err=bool(account))
+        typer.echo("\n".join(notes), err=bool(result["sql"]))
 
 
 def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value}
 
 
-def _warehouse(account: str | None, database: str, warehouse: str) -> dict[str, Any]:
+def _snowflake_sql(config: Config, database: str) -> str | None:
+    from pipelines.warehouse.factory import open_iceberg
+    from pipelines.warehouse.snowflake.account import setup_sql
+    from pipelines.warehouse.snowflake.iceberg_tables import visibility_sql
+
+    if iceberg := config.warehouse.iceberg:
+        return visibility_sql(config, iceberg, database, open_iceberg(iceberg).metadata_file)
+    return setup_sql(config, account) if (account := config.warehouse.snowflake) else None
+
+
+def _warehouse(
+    account: str | None, lake: str | None, database: str, warehouse: str
+) -> dict[str, Any]:
+    if lake is not None:
+        if account is not None or not lake.strip():
+            raise UsageError(
+                "--iceberg needs a directory or a bucket, and goes without --snowflake."
+            )
+        place = lake if "://" in lake else str(Path(lake).expanduser().absolute())
+        return {"iceberg": {"type": "sql", "uri": "sqlite:///catalog.db", "warehouse": place}}
     if account is None:
         return {"duckdb": "warehouse.duckdb"}
     if not all(name.strip() for name in (account, database, warehouse)):

@@ -41,6 +41,11 @@ def engine(config: Config) -> Iterator[Finding]:
 
     require_java()
     yield Finding("ok", "engine", "", "Java is there for Spark, which was not started")
-    if on_a_cluster and "://" not in config.staging:
-        fix = "Mount it there on every worker, or set `staging` to a URI."
-        yield Finding("warning", "engine", "", f"Executors write to {config.staging}. {fix}")
+    lake = (
+        config.warehouse.iceberg.properties.get("warehouse", "") if config.warehouse.iceberg else ""
+    )
+    local = {"staging": config.staging} if "://" not in config.staging else {}
+    local |= {"warehouse.iceberg.warehouse": lake} if lake.startswith("file:") else {}
+    for setting, place in local.items() if on_a_cluster else ():
+        fix = f"Mount it there on every worker, or set `{setting}` to a URI."
+        yield Finding("warning", "engine", "", f"Executors write to {place}. {fix}")

@@ -15,11 +15,16 @@ from pipelines.warehouse.sql.names import Relations
 def dbt_sources(
     config: Config, tables: Iterable[str], asset_key: Callable[[str], list[str]]
 ) -> dict[str, Any]:
-    """One source for each schema. Names are quoted, so that reserved words work too."""
+    """One source for each schema. Names are quoted, so that reserved words work too.
+
+    Many engines read Iceberg, so there the adapter's own quoting holds.
+    """
     snowflake = config.warehouse.snowflake
     dialect = SNOWFLAKE if snowflake else DUCKDB
-    # With DuckDB, the database is the file that dbt's profile opens.
+    # Otherwise the database is the file or the catalog that dbt's profile opens.
     database = {"database": account_object(snowflake.database)[1:-1]} if snowflake else {}
+    quoted = dict.fromkeys(("database", "schema", "identifier"), True)
+    quoting = {} if config.warehouse.iceberg else {"quoting": quoted}
     schemas: dict[str, dict[str, dict[str, Any]]] = {}
     for table in sorted(tables):
         settings = config.table(table)
@@ -41,7 +46,7 @@ def dbt_sources(
                 "name": schema,
                 **database,
                 "schema": dialect.relation_name(schema),
-                "quoting": {"database": True, "schema": True, "identifier": True},
+                **quoting,
                 "tables": [
                     {"name": name, "identifier": dialect.relation_name(name), **entry}
                     for name, entry in entries.items()

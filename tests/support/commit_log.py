@@ -11,7 +11,6 @@ from bulk_io.commitlog import free, mounted_segments
 from bulk_io.testing.cql import temporary_keyspace
 from bulk_io.testing.process import wait_until
 from pipelines.rows.target import TargetName
-from pipelines.warehouse.factory import open_warehouse
 from pipelines.warehouse.sql.names import Relations
 
 SYNC_PERIOD = {"sync_period": "1s"}
@@ -79,7 +78,7 @@ def shipping_segments(nodes, destination):
 
 def events_of(copy, table=None):
     """The changelog's rows as dicts, in the order of their write times."""
-    table, warehouse = table or copy.table, open_warehouse(copy.config.warehouse)
+    table, warehouse = table or copy.table, copy.warehouse
     changelog = Relations.of(TargetName.of(copy.config.table(table), table)).changelog
     with warehouse.session("test") as session:
         rows = session.records(changelog, "TRUE")

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from bulk_io.testing.cql import temporary_keyspace
+from tests.support.iceberg import KINDS
 from tests.support.shared import ROOT
 from tests.support.syncing import Copy
 
@@ -52,12 +53,15 @@ def copy_of(sandbox, tmp_path):
 
 
 @pytest.fixture
-def targets(copy_of, snowflake_settings, mounted_locations, monkeypatch):
-    """Makes four Copies: each warehouse with each `apply`. Two of them follow backups."""
+def targets(copy_of, snowflake_settings, mounted_locations, iceberg_settings, monkeypatch):
+    """Makes four Copies: each SQL warehouse with each `apply`. Two of them follow backups.
+
+    After those comes one for each kind of `iceberg`.
+    """
     # Tiny tables would otherwise fold at once, and never have changes pending.
     monkeypatch.setattr("pipelines.warehouse.sql.deferred.FOLD_AT", 3)
 
-    def make(*tables, **settings):
+    def make(*tables, iceberg=KINDS, **settings):
         snowflake = {"snowflake": {key: str(v) for key, v in snowflake_settings.items() if v}}
         backups = {"backups": mounted_locations}
         return [
@@ -75,6 +79,13 @@ def targets(copy_of, snowflake_settings, mounted_locations, monkeypatch):
                 (snowflake, "in_place", backups),
                 (snowflake, "deferred", None),
             ]
+        ] + [
+            copy_of(
+                *({"name": t, "into": f"lake.{t.split('.')[1]}", **settings} for t in tables),
+                source=None if "s3" in kind else backups,
+                **iceberg_settings(kind),
+            )
+            for kind in iceberg
         ]
 
     return make

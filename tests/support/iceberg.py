@@ -1,23 +1,24 @@
 """Iceberg as its users reach it: through PyIceberg's own scans and writes."""
 
+import os
 from contextlib import closing, contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from urllib.parse import parse_qs, urlsplit
 
-import duckdb
 import pyarrow as pa
 import pytest
 from pyiceberg.catalog import load_catalog
 
 from pipelines.rows.target import TargetName
-from pipelines.warehouse.duckdb.session import DuckDbSession
+from pipelines.warehouse.iceberg.merging.workspace import open_workspace
 from pipelines.warehouse.iceberg.tables.ledgers import property_of
 from pipelines.warehouse.iceberg.warehouse import IcebergWarehouse
 from pipelines.warehouse.model import LEDGER_FORMAT
-from pipelines.warehouse.sql.dialect import ICEBERG
 from pipelines.warehouse.sql.names import HISTORY, OWN_SCHEMA, Relation, Relations
 from tests.support.iceberg_java import JavaIceberg
+
+_ALL_KINDS = ["iceberg", "iceberg on s3", "iceberg by spark", "iceberg on s3 by spark"]
+KINDS = _ALL_KINDS if os.environ.get("RINGSYNC_TEST_ICEBERG") == "all" else _ALL_KINDS[::3]
+"""Where the files lie, and what runs the tasks. By default each of those is tried once."""
 
 
 class QueriedIceberg(IcebergWarehouse):
@@ -33,17 +34,15 @@ class QueriedIceberg(IcebergWarehouse):
     @contextmanager
     def session(self, label, *, writes=False):
         """With `writes`, what has changed is then committed, as by another engine."""
-        with self.catalog() as catalog, duckdb.connect() as copy, TemporaryDirectory() as scratch:
-            session = DuckDbSession(copy, label, Path(scratch))
-            session.dialect = ICEBERG
+        with self.catalog() as catalog, open_workspace(label) as session:
             names = [
                 name for space in catalog.list_namespaces() for name in catalog.list_tables(space)
             ]
             tables = {name: catalog.load_table(name) for name in names}
             for name, table in tables.items():
                 session.create_schema(name[0])
-                copy.register("rows", table.scan().to_arrow())
-                copy.execute(f"CREATE TABLE {session.name(Relation(*name))} AS FROM rows")
+                with session.showing(table.scan().to_arrow()) as rows:
+                    session.execute(f"CREATE TABLE {session.name(Relation(*name))} AS FROM {rows}")
             if not writes:
                 yield session
                 return
@@ -112,6 +111,22 @@ def on_s3(location):
         "s3.secret-access-key": uri.password,
         "s3.region": "us-east-1",
     }
+
+
+@pytest.fixture
+def iceberg_settings(request):
+    """For one of KINDS, the sections `warehouse` and `engine`."""
+
+    def settings(kind):
+        if "spark" in kind:
+            request.getfixturevalue("spark")
+        section = on_s3(request.getfixturevalue("s3_location")) if "s3" in kind else {}
+        return {
+            "warehouse": {"iceberg": section},
+            "engine": "spark" if "spark" in kind else "local",
+        }
+
+    return settings
 
 
 @pytest.fixture(scope="session")

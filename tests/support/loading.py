@@ -155,6 +155,10 @@ class Loader:
             for sql in statements:
                 session.execute(sql.format(table=session.name(table), **names))
 
+    def name_of(self, table):
+        with self.warehouse.session("test") as session:
+            return session.name(getattr(Relations.of(self.target.name), table))
+
     def everything_stored(self):
         """Every value of every table that the target has, as one text."""
         with self.warehouse.session("test") as session:

@@ -17,6 +17,7 @@ from pipelines.sync.run.table_run import SyncRequest
 from pipelines.sync.runner import preview_table, sync_table
 from pipelines.warehouse.factory import open_warehouse
 from pipelines.warehouse.sql.names import Relations
+from tests.support.iceberg import QueriedIceberg
 
 
 class Copy:
@@ -46,12 +47,21 @@ class Copy:
     def version(self, table=None):
         return SyncedTable.of(self.config, table or self.table).ledger().version
 
+    @property
+    def warehouse(self):
+        """With a `session`, for a test's own SQL."""
+        iceberg = self.config.warehouse.iceberg
+        return QueriedIceberg(iceberg) if iceberg else open_warehouse(self.config.warehouse)
+
     def rows(self, table=None):
         """As a user's SELECT * gives them, with Snowflake's upper case folded back."""
-        table, warehouse = table or self.table, open_warehouse(self.config.warehouse)
-        with warehouse.session("test") as session:
-            name = session.name(Relations.of(TargetName.of(self.config.table(table), table)).public)
-            rows = pa.Table.from_batches(list(session.stream(f"SELECT * FROM {name}")))
+        table = table or self.table
+        public = Relations.of(TargetName.of(self.config.table(table), table)).public
+        if self.config.warehouse.iceberg:
+            return self.warehouse.table(str(public)).scan().to_arrow()
+        with self.warehouse.session("test") as session:
+            select = f"SELECT * FROM {session.name(public)}"
+            rows = pa.Table.from_batches(list(session.stream(select)))
         return rows.rename_columns([n.lower() if n.isupper() else n for n in rows.column_names])
 
     def select(self, columns, table=None):

@@ -7,7 +7,7 @@ import pytest
 
 from pipelines.config.warehouse import WarehouseConfig
 from pipelines.warehouse.factory import open_warehouse
-from tests.support.iceberg import QueriedIceberg, on_s3
+from tests.support.iceberg import QueriedIceberg
 from tests.support.loading import Loader
 
 
@@ -20,15 +20,12 @@ def duckdb_warehouse(tmp_path):
 
 
 @pytest.fixture
-def iceberg_on(tmp_path, request):
-    """Opens a catalog: with its files in a `directory` or on `s3`, and its tasks on `spark`."""
+def iceberg_on(tmp_path, iceberg_settings, request):
+    """Opens a catalog, of one of `iceberg.KINDS`."""
 
-    def make(kind="directory", **section):
-        if "s3" in kind:
-            section |= on_s3(request.getfixturevalue("s3_location"))
-        config = WarehouseConfig.model_validate(
-            {"iceberg": section}, context={"directory": tmp_path}
-        )
+    def make(kind="iceberg", **section):
+        given = {"iceberg": iceberg_settings(kind)["warehouse"]["iceberg"] | section}
+        config = WarehouseConfig.model_validate(given, context={"directory": tmp_path})
         if "spark" not in kind:
             return QueriedIceberg(config.iceberg)
         from bulk_io.spark import SparkEngine

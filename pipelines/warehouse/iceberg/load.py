@@ -116,6 +116,7 @@ class Loading:
         try:
             if stored.version != changes.version:
                 raise fence_lost(self._name, changes)
+            check_target(tables, self._layout)
             if not changes.is_full:
                 require_loadable(tables, self._layout, stored.ledger)
             # A reload still mends its tokens. The ledger then demands a full load for the rest.
@@ -179,7 +180,6 @@ class Loading:
         layout, changes, version = self._layout, self._changes, self._changes.version + 1
         if changes.is_idle:
             return _Draft(tables, Applied(version), {}, tables.stored)
-        check_target(tables, layout)
         tables.create(layout)
         stamp, placed = tables.next_stamp(), placed_files(tables.public, changes, self._name.source)
         merge = Merge(tables, layout, replace(changes, stamp=stamp), placed, self._engine_for)

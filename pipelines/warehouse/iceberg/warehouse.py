@@ -195,6 +195,10 @@ class IcebergWarehouse:
                         found.add(source)
         return sorted(found.difference(tables))
 
+    def metadata_file(self, relation: Relation) -> str | None:
+        with self.lake(str(relation)) as lake:
+            return table.metadata_location if (table := lake.find(relation)) else None
+
     def how_to_forget(self, name: TargetName) -> str:
         table = Relations.of(name).public
         return f"remove the property {ledgers.property_of(name.source)} of the table {table}"

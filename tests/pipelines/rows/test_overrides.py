@@ -42,7 +42,10 @@ def test_the_most_exact_entry_wins(local_loader):
         "cost": (price("BIGINT"), False),
         "past": (f"MAP(BIGINT, {price('DECIMAL(9, 2)')})", False),
     }
-    assert types_of(local_loader, price="json")["cost"] == ("JSON", False)
+    assert types_of(local_loader, price="json")["cost"] == (
+        local_loader().warehouse.dialect.json_type,
+        False,
+    )
     spelt = types_of(local_loader, **{"map<timestamp, price>": "text"})
     assert spelt["past"] == ("VARCHAR", False)
 

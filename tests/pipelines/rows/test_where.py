@@ -150,7 +150,16 @@ CONDITIONS = {
 def test_rows_move_in_and_out(new_table, targets, sandbox, cql):
     table = new_table("p int, c int, r text, s int STATIC, v int, PRIMARY KEY (p, c)")
     plain = new_table("p int, c int, r text, s int, v int, PRIMARY KEY (p, c)")
-    random, copies = Random(2), list(zip(targets(table), [*CONDITIONS, "r = 'eu'"], strict=True))
+    random, copies = (
+        Random(2),
+        list(
+            zip(
+                targets(table, iceberg=["iceberg"]),
+                [*CONDITIONS, "r = 'eu'", "r IS NULL OR s = 1"],
+                strict=True,
+            )
+        ),
+    )
     for copy, where in copies:
         [entry] = copy.settings["tables"]
         other = entry | {"name": plain, "into": f"{entry['into']}_plain"}

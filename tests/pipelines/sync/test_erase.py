@@ -1,11 +1,15 @@
-"""`ringsync erase`, on real nodes and both warehouses."""
+"""`ringsync erase`, on real nodes and each warehouse."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import duckdb
 import pyarrow.parquet as pq
 import pytest
+from pyiceberg.avro.file import AvroFile
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.typedef import Record
 
 from bulk_io.errors import UsageError
 from bulk_io.ring import Partitioner
@@ -13,7 +17,6 @@ from bulk_io.sstable import token_of
 from pipelines.sync.erase import StillLiveError, erase_keys
 from pipelines.sync.run.table import SyncedTable
 from pipelines.sync.verify import verify_table
-from pipelines.warehouse.factory import open_warehouse
 from pipelines.warehouse.sql.names import HISTORY, Relation, Relations
 from tests.pipelines.cli.test_sync import run
 from tests.support.commit_log import SYNC_PERIOD, events_of, snowflake_section
@@ -26,16 +29,26 @@ KEY = json.dumps(["eu", GONE[0]])
 
 def everything_stored(copy):
     """The warehouse's tables and file, and staging."""
-    warehouse = open_warehouse(copy.config.warehouse)
     relations = vars(Relations.of(SyncedTable.of(copy.config, copy.table).target_name)).values()
-    with warehouse.session("test") as session:
+    with copy.warehouse.session("test") as session:
         tables = filter(session.describe, [*relations, HISTORY, Relation("_ringsync", "erased")])
         found = [session.fetch(f"SELECT * FROM {session.name(table)}") for table in tables]
     for file in filter(Path.is_file, copy.file.parent.rglob("*")):
-        found.append(
-            pq.read_table(file).to_pylist() if file.suffix == ".parquet" else file.read_bytes()
-        )
+        found.append(READERS.get(file.suffix, Path.read_bytes)(file))
     return repr(found)
+
+
+def avro_records(file):
+    with AvroFile(PyArrowFileIO().new_input(str(file))) as records:
+        return [[dict(f) if isinstance(f, Mapping) else f for f in flat(each)] for each in records]
+
+
+def flat(record):
+    for number in range(len(record)):
+        yield from flat(part) if isinstance(part := record[number], Record) else [part]
+
+
+READERS = {".parquet": lambda file: pq.read_table(file).to_pylist(), ".avro": avro_records}
 
 
 @pytest.mark.parametrize(
@@ -45,6 +58,8 @@ def everything_stored(copy):
         ("duckdb", {"mode": "retain", "apply": "deferred", "columns": {"hash": ["region"]}}),
         ("snowflake", {"mode": "history", "changelog": "every_write"}),
         ("snowflake", {"mode": "mirror", "apply": "deferred"}),
+        ("iceberg", {"mode": "history", "changelog": "every_write"}),
+        ("iceberg", {"mode": "mirror", "columns": {"hash": ["region"]}}),
     ],
 )
 def test_no_value_is_left_or_comes_back(
@@ -54,6 +69,8 @@ def test_no_value_is_left_or_comes_back(
         monkeypatch.setenv("RINGSYNC_HASH_KEY", "k" * 32)
     monkeypatch.setattr("pipelines.warehouse.sql.deferred.FOLD_AT", 3)
     table, sections = logged(COLUMNS), {}
+    if kind == "iceberg":
+        sections["warehouse"] = {"iceberg": {}}
     if kind == "snowflake":
         sections["warehouse"] = snowflake_section(request.getfixturevalue("snowflake_settings"))
     columns = {"types": {"n": "bigint"}, **settings.get("columns", {})}
@@ -93,7 +110,7 @@ def test_no_value_is_left_or_comes_back(
     copy.sync(full=True)
     check()
     if "columns" not in settings:  # Hashed keys need their ledger.
-        with open_warehouse(copy.config.warehouse).session("test", writes=True) as session:
+        with copy.warehouse.session("test", writes=True) as session:
             ledger = Relations.of(SyncedTable.of(copy.config, table).target_name).ledger
             session.execute(f"DROP TABLE {session.name(ledger)}")
         assert copy.sync().extraction.kind == "full"
@@ -139,14 +156,18 @@ def token(text):
     return token_of(Partitioner.MURMUR3, text.encode())
 
 
-def test_earlier_targets_are_erased_or_named(new_table, copy_of, cql, monkeypatch):
+@pytest.mark.parametrize("warehouse", [{"duckdb": "w.duckdb"}, {"iceberg": {}}])
+def test_earlier_targets_are_erased_or_named(warehouse, new_table, copy_of, cql, monkeypatch):
     monkeypatch.setenv("RINGSYNC_HASH_KEY", "k" * 32)
     table = new_table("p text PRIMARY KEY, v text")
     for person in (GONE[0], STAYS):
         cql.execute(f"INSERT INTO {table} (p, v) VALUES ('{person}', 'x')")
-    copy = copy_of({"name": table, "into": "a.hashed", "columns": {"hash": ["p"]}})
+    copy = copy_of(
+        {"name": table, "into": "a.hashed", "columns": {"hash": ["p"]}}, warehouse=warehouse
+    )
     copy.sync()
-    copy.configure(tables=[earlier := {"name": table, "into": "a.earlier", "apply": "deferred"}])
+    apply = "deferred" if "duckdb" in warehouse else "in_place"
+    copy.configure(tables=[earlier := {"name": table, "into": "a.earlier", "apply": apply}])
     copy.sync()
     cql.execute(f"DELETE FROM {table} WHERE p = '{GONE[0]}'")
     copy.configure(tables=[table])

@@ -16,6 +16,7 @@ from pipelines.sync.run.staging import TableStaging
 from pipelines.warehouse import transaction
 from pipelines.warehouse.duckdb.warehouse import DuckDbWarehouse
 from pipelines.warehouse.errors import FenceLostError
+from pipelines.warehouse.iceberg.load import Loading
 from pipelines.warehouse.snowflake.warehouse import SnowflakeWarehouse
 from tests.support.syncing import import_files, sleep_until, snapshots_of
 
@@ -157,7 +158,7 @@ def finish(sandbox, copy_of, sync_all):
         sync_all([*copies, copy_of(table)])
         assert [copy.select(columns) for copy in copies] == [expected] * len(copies)
         sandbox.compact(*table.split("."))
-        for result in sync_all(copies[:2]):
+        for result in sync_all([c for c in copies if not c.config.warehouse.snowflake]):
             applied = result.applied
             assert (applied.inserted, applied.updated, applied.deleted) == (0, 0, 0)
 
@@ -185,7 +186,7 @@ def test_big_numbers_keep_every_digit(new_table, targets, cql, finish):
     cql.execute(f"INSERT INTO {table} (p,d) VALUES ({BIG + 2}, 1.5)")
     copies = targets(table)
     finish(copies[:2], "d", [(Decimal(long),), (Decimal("1.5"),)])
-    for copy in copies[2:]:  # No number of Snowflake has 41 digits.
+    for copy in copies[2:]:  # No number of Snowflake or Iceberg has 41 digits.
         with pytest.raises(ValueRefusedError, match="types: text"):
             copy.sync()
         copy.configure(tables=[copy.settings["tables"][0] | {"columns": {"types": {"p": "text"}}}])
@@ -198,12 +199,13 @@ def test_times_do_not_shift_with_the_zone_of_spark(new_table, targets, cql, sync
     table = new_table(columns)
     for line in script.strip().splitlines():
         cql.execute(line.replace("@", table))
-    copies = targets(table)[1:3]
+    copies = targets(table, iceberg=["iceberg"])[1:]
+    del copies[2]
     for copy in copies:
         copy.configure(engine="spark")
     assert spark.conf.get("spark.sql.session.timeZone") != "UTC"
     assert {result.extraction.engine for result in sync_all(copies)} == {"spark"}
-    assert [copy.select(key) for copy in copies] == [expected] * 2
+    assert [copy.select(key) for copy in copies] == [expected] * 3
 
 
 def test_replicas_that_disagree_are_merged(new_table, targets, sandbox, cql, finish, tmp_path):
@@ -286,7 +288,7 @@ def test_names_that_need_quotes(new_table, targets, sandbox, cql):
     created = new_table('"Id" int PRIMARY KEY, id int, "select" text, "a b.c" text', name='"Order"')
     table = created.replace('"', "")
     cql.execute(f"""INSERT INTO {created} ("Id",id,"select","a b.c") VALUES (1,2,'s','t')""")
-    for copy in targets(table)[1:3]:
+    for copy in targets(table)[1:]:
         with pytest.raises(UsageError, match="column id would clash with the column Id"):
             copy.sync()
         assert (copy.staged(), snapshots_of(sandbox, table)) == ([], set())
@@ -319,8 +321,8 @@ def test_an_oversized_value_is_loaded_or_refused_by_its_key(
     sync_all(copies)
     for element in range(3):
         cql.execute(f"UPDATE {table} SET m[{element}]=%s WHERE p=2", ["x" * 2**19])
-    sync_all(copies[:2])
-    for copy in copies[2:]:
+    sync_all(copies[:2] + copies[4:])
+    for copy in copies[2:4]:
         with pytest.raises(ValueRefusedError, match=re.escape("column m of the row p=2")):
             copy.sync()
         assert (copy.version(), copy.select("p"), copy.staged()) == (1, [(1,)], [])
@@ -336,6 +338,8 @@ def test_a_late_run_never_overwrites_a_newer_one(new_table, targets, sandbox, cq
         # DuckDB admits one writer, so there A can stall only before it connects.
         early = copy.config.warehouse.duckdb is not None
         place = (DuckDbWarehouse, "apply") if early else (transaction, "stage")
+        if copy.config.warehouse.iceberg:  # Its files are written, and only its commit is left.
+            place = (Loading, "_prepare")
         original = getattr(*place)
 
         def overtaken(

@@ -1,4 +1,4 @@
-"""What both warehouses do alike, with either `apply`."""
+"""What all warehouses do alike, with either `apply`."""
 
 import random
 from dataclasses import replace
@@ -13,7 +13,13 @@ from bulk_io.ring.model import Partitioner, TokenRange
 from pipelines.rows.target import TargetName
 from pipelines.warehouse.errors import FenceLostError, NewerLedgerError, WarehouseError
 from pipelines.warehouse.model import WHOLE_TABLE, Applied, Ledger, StagedFile
+from tests.support.iceberg import KINDS
 from tests.support.loading import BALLAST, FEW, NOW, ORDERS, clustering_key, event, table
+
+
+@pytest.fixture(params=["duckdb", "snowflake", *KINDS])
+def warehouse(request, open_kind):
+    return open_kind(request.param)
 
 
 def test_slices_replace_their_rows_and_no_others(loader):

@@ -52,6 +52,7 @@ def test_a_table_restored_from_an_older_copy(plain_loader, mode, change):
     orders.holds_exactly([*change, ROWS[1]])
 
 
+@pytest.mark.sql_only
 def test_pending_changes_that_were_lost(local_loader):
     orders = local_loader(apply="deferred")
     orders.load(ROWS)
@@ -103,6 +104,7 @@ def test_a_column_that_was_retyped_in_place(local_loader, apply):
     assert (drift(orders), orders.select()) == (None, rows)
 
 
+@pytest.mark.sql_only
 def test_what_is_no_drift(local_loader, apply):
     def tenant(source):
         name = TargetName(source, "shop.everyone", "tenant")

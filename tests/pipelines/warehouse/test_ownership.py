@@ -36,8 +36,8 @@ def test_an_archive_is_not_emptied(plain_loader, archive):
 def test_a_copy_of_a_changelog_is_not_changed(local_loader, changelog):
     orders = local_loader(changelog=True)
     orders.load(ROWS, events=[event("e")])
-    orders.execute("CREATE TABLE shop.shop.old__changes AS SELECT * FROM {changelog}")
     old = local_loader(OLD, "shop.old", changelog=changelog)
+    old.execute("CREATE TABLE {changelog} AS SELECT * FROM " + orders.name_of("changelog"))
     old.rules(exclude=("v",))
     with pytest.raises(UsageError, match="old__changes that does not come from it"):
         old.load([])
@@ -61,6 +61,7 @@ def test_a_restored_table_is_marked_again(local_loader):
     assert orders.load(ROWS).unchanged == 2
 
 
+@pytest.mark.sql_only
 def test_the_statement_in_the_message_hands_a_table_over(local_loader):
     orders = local_loader()
     orders.load(ROWS)
@@ -71,6 +72,7 @@ def test_the_statement_in_the_message_hands_a_table_over(local_loader):
     assert orders.load(ROWS).unchanged == 2
 
 
+@pytest.mark.sql_only
 def test_tables_of_format_1_are_known_by_their_history_and_then_marked(local_loader):
     orders = local_loader(CQL, "format_1.orders")
     with duckdb.connect(orders.warehouse.path) as connection:

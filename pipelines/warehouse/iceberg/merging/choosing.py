@@ -114,8 +114,8 @@ class ReachedEvents:
                 chosen |= mask(pc.is_in(group[column], values.combine_chunks()))
         if len(self.write_times):
             chosen |= mask(pc.is_in(group["written_at"], self.write_times))
-        for deadline in self.deadlines:
-            chosen |= deadline(group)
+        for deadline in self.deadlines:  # An event with no such time goes by its write time.
+            chosen |= deadline(group) | mask(group[deadline.column].is_null())
         return Choice(chosen)
 
 

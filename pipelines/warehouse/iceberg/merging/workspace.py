@@ -16,14 +16,17 @@ from uuid import uuid4
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyroaring import BitMap
 
 from bulk_io.ring import TokenRange
 from bulk_io.storage import row_groups
 from pipelines.rows.dialect import quote
 from pipelines.rows.layout import SYNC_COLUMNS, StoredColumn
+from pipelines.rows.nested import parts_of
 from pipelines.rows.stored_layout import StoredLayout
 from pipelines.rows.target import TargetName
+from pipelines.rows.types import holds_floats
 from pipelines.warehouse.duckdb.session import DuckDbSession
 from pipelines.warehouse.iceberg.files.reading import TableFiles, bitmap
 from pipelines.warehouse.iceberg.files.types import columns_of, labels
@@ -82,12 +85,19 @@ class Workspace(DuckDbSession):
 
     @contextmanager
     def showing(self, rows: pa.Table | pa.RecordBatchReader) -> Iterator[str]:
+        """Gives a name to select them from."""
         view = f"rows_{uuid4().hex}"
+        file = self.scratch / f"{view}.parquet"
+        # To DuckDB, 0.0 and -0.0 are one key of a map. It takes both from Parquet, not from Arrow.
+        if any(map(_has_float_keys, rows.schema.types)):
+            pq.write_table(pa.table(rows), file, compression="none")
+            rows = self._parquet([file])
         self._connection.register(view, rows)
         try:
             yield view
         finally:
             self._connection.unregister(view)
+            file.unlink(missing_ok=True)
 
     def add_ledgers(self, name: TargetName, own: Ledger, others: Iterable[StoredLayout]) -> None:
         """Of the other sources in a shared table, the SQL needs only the layouts."""
@@ -199,3 +209,8 @@ def _stamps(names: Sequence[str]) -> str:
     """The user may have a column `_valid_to` or `_loaded_at`, of any type."""
     counts = (f"HASH({name})" for name in _STAMPS if name in names)
     return f"CONCAT_WS(' ', '', {', '.join(counts)})"
+
+
+def _has_float_keys(kind: pa.DataType) -> bool:
+    is_own = pa.types.is_map(kind) and holds_floats(kind.key_type)
+    return is_own or any(map(_has_float_keys, parts_of(kind)))

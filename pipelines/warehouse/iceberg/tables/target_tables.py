@@ -127,14 +127,16 @@ class TargetTables:
         return max([now, *(stamp + timedelta(milliseconds=1) for stamp in stamps)])
 
     def require_own(self, layout: Layout) -> None:
-        for role in self._foreign.keys() & _wanted(layout).keys():
-            relation = self._foreign[role].relation
+        """A side table left from earlier settings would keep values that are now private."""
+        for role, table in self._foreign.items():
+            if role not in _wanted(layout) and "_token" not in table.raw.schema().column_names:
+                continue
+            relation = table.relation
             adoption = (
                 f"\nIf ringsync did load it from {self.name.source} under another name, say so by "
                 f"setting its property {MARK} to {relation}."
             )
-            was_ours = MARK in self._foreign[role].properties
-            raise not_ours(self.name, relation, adoption if was_ours else "")
+            raise not_ours(self.name, relation, adoption if MARK in table.properties else "")
 
     def create(self, layout: Layout) -> None:
         """Those that are missing, with no rows. Side tables also get the columns that they lack."""

@@ -53,12 +53,12 @@ def live_files(node, table):
     return list(node.table_directories(*table.split("."))[0].glob("nb-*"))
 
 
-@pytest.mark.parametrize("kind", ["duckdb", "snowflake"])
+@pytest.mark.parametrize("kind", ["duckdb", "snowflake", "iceberg"])
 def test_each_write_and_deletion_is_logged_once(kind, request, sandbox, cql, make_table, logged):
     table = make_table(WIDE)
     remote = kind == "snowflake"
     warehouse = {"snowflake": request.getfixturevalue("snowflake_settings")} if remote else None
-    config = logged(table, warehouse=warehouse)
+    config = logged(table, warehouse={"iceberg": {}} if kind == "iceberg" else warehouse)
     statements = [
         "INSERT INTO {} (p, c, d, v) VALUES (1, 1, 'a', 'born') USING TIMESTAMP 10",
         "UPDATE {} USING TIMESTAMP 11 AND TTL 9000 SET s = 7 WHERE p = 1",

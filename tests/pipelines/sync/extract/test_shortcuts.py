@@ -37,7 +37,7 @@ def test_timestamps_that_are_old_tied_skewed_and_ahead(
 ):
     keyspace = request.getfixturevalue("uneven_keyspace" if replicas == 2 else "shared_keyspace")
     random, table, clock = Random(seed), new_table(COLUMNS, keyspace=keyspace), 1000
-    copies, changed, looked_up = targets(table), 0, 0
+    copies, changed, looked_up = targets(table, iceberg=["iceberg"]), 0, 0
     if replicas == 2:  # The warehouse makes no difference to this.
         copies = copies[:2]
         request.getfixturevalue("small_portions")

@@ -12,15 +12,17 @@ import threading
 from collections import Counter
 from pathlib import Path
 
-import pipelines.warehouse.duckdb.warehouse
+import pipelines
 from pipelines.config import load_config
 from pipelines.sync.runner import sync_table
+from pipelines.warehouse.factory import open_warehouse
 
 PRODUCT = str(Path(pipelines.__file__).parent)
 
 
 def main(file, moment, delay, full=""):
     config, calls, moments = load_config(file), Counter(), itertools.count()
+    open_warehouse(config.warehouse)  # Its imports would otherwise take many of the moments.
     killer = threading.Timer(float(delay), os.kill, [os.getpid(), signal.SIGKILL])
 
     def count(frame, event, _):

@@ -10,6 +10,7 @@ from random import Random
 
 import pytest
 
+from tests.support.iceberg import KINDS
 from tests.support.syncing import snapshots_of
 
 KILLS = int(os.environ.get("RINGSYNC_KILLS", "6"))
@@ -21,12 +22,14 @@ def doomed_sync(copy, moment, delay, full):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+@pytest.mark.parametrize("kind", ["duckdb", *KINDS])
 @pytest.mark.timeout(900 + 60 * KILLS)
 def test_readers_see_the_old_table_or_the_new_and_the_next_run_mends(
-    new_table, copy_of, sandbox, cql
+    kind, new_table, copy_of, iceberg_settings, sandbox, cql
 ):
     random, table = Random(9), new_table("p int PRIMARY KEY, v int")
-    copy, rows, seen = copy_of(table), {}, Counter()
+    settings = {} if kind == "duckdb" else iceberg_settings(kind)
+    copy, rows, seen = copy_of(table, **settings), {}, Counter()
 
     def change():
         for p in random.sample(range(40), 6):

@@ -220,7 +220,7 @@ def test_tenants_share_a_scale_and_change_to_text_one_after_the_other(plain_load
     for each in (a, b):
         each.rules(types={"v": "text"})
     a.load([(4, 0, HUGE)])
-    assert values(a) == [TINY, HUGE]
+    assert values(a) == [TINY + "0" * 7 * bool(a.warehouse.dialect.scale_step), HUGE]
     b.load([(2, 0, "1E-20")])
     assert values(a) == ["1E-20", HUGE]
 
