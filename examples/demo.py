@@ -54,7 +54,12 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "WARNING"}}}}
 
 class Demo:
     def __init__(
-        self, directory: Path, sandbox: Sandbox, session: Session, keyspace: str, iceberg: bool
+        self,
+        directory: Path,
+        sandbox: Sandbox,
+        session: Session,
+        keyspace: str,
+        iceberg: bool = False,
     ) -> None:
         self._sandbox, self._session, self._keyspace = sandbox, session, keyspace
         self._totals = TOTALS.format(keyspace=keyspace)

@@ -30,28 +30,49 @@ def row_groups(
 
 
 def parquet_writer(
-    sink: Any, sample: pa.Table, *, compress: bool = True, **options: Any
+    sink: Any,
+    sample: pa.Table,
+    *,
+    codec: str = "snappy",
+    only_if_smaller: bool = False,
+    **options: Any,
 ) -> pq.ParquetWriter:
     """For rows like `sample`. It keeps to plain, dictionary and Snappy, which all readers take.
 
-    `options` are pyarrow's, and come before those.
+    With `only_if_smaller`, a column that hardly shrinks is not compressed. `options` are pyarrow's.
     """
-    head = sample.slice(0, _SAMPLE_ROWS)
+    # Choosing must not cost more than writing, however few rows there are.
+    head = sample.slice(0, min(max(sample.num_rows // 4, _GLANCE_ROWS), _SAMPLE_ROWS))
     leaves = [
         leaf
         for name, column in zip(head.column_names, head.columns, strict=True)
         for leaf in _leaves(name, column.combine_chunks())
     ]
-    chosen = {
-        "compression": "snappy" if compress else "none",
-        "write_batch_size": 8192,
+    codecs = (
+        {path: codec if _shrinks(values, codec) else "none" for path, values in leaves}
+        if only_if_smaller
+        else codec
+    )
+    described = [
+        f.name for f in sample.schema if pa.types.is_primitive(f.type) or f.name == "_token"
+    ]
+    return pq.ParquetWriter(
+        sink,
+        sample.schema,
+        compression=codecs,
+        write_batch_size=8192,
         # Building a dictionary only to give it up is the dearest part of pyarrow's defaults.
-        "use_dictionary": [path for path, values in leaves if _repeats(values)],
-        "write_statistics": [
-            f.name for f in sample.schema if pa.types.is_primitive(f.type) or f.name == "_token"
-        ],
-    }
-    return pq.ParquetWriter(sink, sample.schema, **chosen | options)
+        use_dictionary=[path for path, values in leaves if _repeats(values)],
+        **{"write_statistics": described} | options,
+    )
+
+
+def _shrinks(values: pa.Array, codec: str) -> bool:
+    """By an eighth. Random ids do not, and trying takes longer than all else that writes them."""
+    if codec == "none" or not len(values := pa.concat_arrays([values[: _GLANCE_ROWS * 4]])):
+        return True
+    content = values.buffers()[-1]
+    return not content or len(pa.compress(content, codec)) < content.size * 7 / 8
 
 
 def _repeats(values: pa.Array) -> bool:

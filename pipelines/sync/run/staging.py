@@ -111,9 +111,8 @@ class Folder:
         while (group := next(groups, None)) is not None:
             name, rows = f"{kind}-{uuid4().hex}.parquet", 0
             with self._at(name) as file, file.filesystem.open_output_stream(file.path) as out:
-                with parquet_writer(
-                    out, group, compress=is_uploaded or not file.is_local
-                ) as writer:
+                codec = "snappy" if is_uploaded or not file.is_local else "none"
+                with parquet_writer(out, group, codec=codec) as writer:
                     while group is not None:
                         writer.write_table(group)
                         rows += group.num_rows

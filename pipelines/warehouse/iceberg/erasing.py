@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pyiceberg.schema import Schema
 
 from bulk_io.engines import Engine
+from bulk_io.ring import TokenRange
 from pipelines.rows.erasures import Erasure
 from pipelines.rows.layout import Layout, own_columns
 from pipelines.rows.target import TargetName
@@ -24,7 +25,7 @@ from pipelines.warehouse.iceberg.files.errors import ConflictError
 from pipelines.warehouse.iceberg.files.ranges import mask
 from pipelines.warehouse.iceberg.files.reading import RowGroup
 from pipelines.warehouse.iceberg.files.types import evolved, stored_types
-from pipelines.warehouse.iceberg.merging.choosing import Choice
+from pipelines.warehouse.iceberg.merging.choosing import Choice, pick
 from pipelines.warehouse.iceberg.merging.settling import settle
 from pipelines.warehouse.iceberg.merging.workspace import Workspace, open_workspace
 from pipelines.warehouse.iceberg.tables import ledgers
@@ -120,10 +121,11 @@ class Eraser:
         assert ledger.layout is not None
         unmeasured = ledger.layout.model_copy(update={"left": None, "tables": [*tables.tables]})
         session.add_ledgers(name, replace(ledger, layout=unmeasured), ())
-        needed = ["key", "written_at", "_refused_column", name.tenant_column or ""]
+        needed = ["key", "written_at", "_refused_column", name.tenant_column]
         for table in tables.tables.values():
             session.add_table(table.relation, table.schema)
-            session.fill(table.relation, table.files(0), choose, besides_values=needed)
+            stored = table.files(0)
+            session.fill(table.relation, stored, pick(stored, choose, TokenRange(), needed))
         session.create_table(ERASED, ERASED_FIELDS)
         if earlier := _recorded(self._lake, name):
             session.insert(ERASED, earlier)

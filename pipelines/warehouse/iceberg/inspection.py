@@ -17,7 +17,7 @@ from pipelines.rows.numbers import plain_numbers
 from pipelines.rows.target import Target, TargetName
 from pipelines.warehouse.iceberg.files.ranges import cut, mask, stored_ranges
 from pipelines.warehouse.iceberg.files.reading import RowGroup, TableFiles
-from pipelines.warehouse.iceberg.merging.choosing import Choice, everything
+from pipelines.warehouse.iceberg.merging.choosing import Choice, pick
 from pipelines.warehouse.iceberg.merging.workspace import Workspace, open_workspace
 from pipelines.warehouse.iceberg.tables.ledgers import other_ledgers
 from pipelines.warehouse.iceberg.tables.target_tables import TargetTables
@@ -25,6 +25,10 @@ from pipelines.warehouse.migrate.fitting import with_stored_scales
 from pipelines.warehouse.migrate.inspection import require_harmless_settings
 from pipelines.warehouse.read_back import stored_range
 from pipelines.warehouse.sql.session import Parameters
+
+
+def _all_keys(group: RowGroup) -> Choice:
+    return Choice(group.present, needs_values=False)
 
 
 class _Inspection(Workspace):
@@ -46,8 +50,8 @@ class _Inspection(Workspace):
             if sql.startswith("SELECT") and name in sql:
                 table, loaded = self._unfilled.pop(name), {c.name for c in self._layout.columns}
                 others = [column for column in table.schema.names if column not in loaded]
-                keys_only = lambda group: Choice(everything(group).rows, False)  # noqa: E731
-                self.fill(table.relation, table.files(0), keys_only, besides_values=others)
+                stored = table.files(0)
+                self.fill(table.relation, stored, pick(stored, _all_keys, TokenRange(), others))
         return super().fetch(sql, parameters)
 
 

@@ -26,7 +26,7 @@ from pipelines.warehouse.iceberg.files.types import labels
 from pipelines.warehouse.iceberg.files.writing import NewFile
 from pipelines.warehouse.iceberg.inspection import check_target
 from pipelines.warehouse.iceberg.merging.merge import Merge
-from pipelines.warehouse.iceberg.merging.merge_task import Merged
+from pipelines.warehouse.iceberg.merging.plan import Merged
 from pipelines.warehouse.iceberg.merging.settling import settle
 from pipelines.warehouse.iceberg.placement import placed_files
 from pipelines.warehouse.iceberg.tables.catalog import Lake
@@ -213,9 +213,9 @@ class Loading:
     ) -> FileChanges:
         deletes = defaultdict[str, BitMap](BitMap)
         for each in results:
-            for location, positions in each.deleted[role].items():
+            for location, positions in each.deleted.get(role, {}).items():
                 deletes[location] |= positions
-        added = [file for each in results for file in each.added[role]]
+        added = [file for each in results for file in each.added.get(role, ())]
         stored, fresh = merge.files(role), {file.location for file in placed}
         # A placed file loses rows only to another scale, and then all of them.
         added += [file for file in placed if role == "public" and file.location not in deletes]

@@ -6,17 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from bulk_io.values import with_numbers
 from pipelines.rows.layout import Layout
 from pipelines.rows.sealing import KeySeal
 from pipelines.warehouse.destination import Placed
 from pipelines.warehouse.errors import SettingsChangedError, WarehouseError
+from pipelines.warehouse.iceberg.files.new_rows import as_new_rows
 from pipelines.warehouse.iceberg.files.storage import Storage
-from pipelines.warehouse.iceberg.files.types import TIMESTAMP
 from pipelines.warehouse.iceberg.files.writing import NewFile, write_data
 from pipelines.warehouse.iceberg.tables.table import IcebergTable
 from pipelines.warehouse.model import ChangeSet, StagedFile
@@ -57,23 +55,8 @@ class FirstLoad:
     def _stored(
         self, rows: Iterable[pa.RecordBatch], others: list[pa.RecordBatch]
     ) -> Iterator[pa.RecordBatch]:
-        stamp = pa.scalar(self.stamp, TIMESTAMP)
-        staged = {column.name for column in self.layout.columns + self.layout.sync_columns}
         for batch in rows:
-            count, columns = batch.num_rows, []
-            is_left = np.zeros(count, np.bool_)
-            if self.layout.target.sets_aside:
-                is_left |= np.array(batch["_reason"].is_valid(), np.bool_)
-            for field in self.schema:
-                if field.name in staged:
-                    values, misfits = with_numbers(batch[field.name], field.type)
-                    is_left |= misfits
-                elif field.name in ("_synced_at", "_valid_from"):
-                    values = pa.repeat(stamp, count)
-                else:
-                    values = pa.nulls(count, field.type)
-                columns.append(values)
-            stored = pa.record_batch(columns, schema=self.schema)
+            stored, is_left = as_new_rows(batch, self.layout, self.schema, self.stamp)
             if is_left.any():
                 others.append(batch.filter(is_left))
                 stored = stored.filter(~is_left)

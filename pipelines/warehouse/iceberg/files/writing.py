@@ -116,7 +116,8 @@ def _write_run(
             with parquet_writer(
                 out,
                 group,
-                compression=storage.codec,
+                codec=storage.codec,
+                only_if_smaller=True,
                 write_statistics=described,
                 store_decimal_as_integer=True,
                 metadata_collector=footers,

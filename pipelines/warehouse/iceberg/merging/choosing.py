@@ -6,7 +6,7 @@ that SQL compares or copies them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,9 +17,19 @@ import pyarrow.compute as pc
 from bulk_io.ring import Partitioner, TokenRange
 from bulk_io.sstable import within
 from bulk_io.values import Mask
+from pipelines.rows.layout import SYNC_COLUMNS
 from pipelines.rows.target import TargetName
 from pipelines.warehouse.iceberg.files.ranges import mask, meets
-from pipelines.warehouse.iceberg.files.reading import RowGroup
+from pipelines.warehouse.iceberg.files.reading import RowGroup, TableFiles
+
+STAMPS = ("_synced_at", "_deleted_at", "_valid_to", "_loaded_at")
+"""Whenever a load changes a row, it sets one of these. Only a change of settings does more."""
+
+
+class Picked(NamedTuple):
+    location: str
+    positions: np.ndarray
+    rows: pa.Table
 
 
 class Choice(NamedTuple):
@@ -28,6 +38,19 @@ class Choice(NamedTuple):
 
 
 Chooser = Callable[[RowGroup], Choice]
+
+
+def pick(
+    stored: TableFiles, choose: Chooser, tokens: TokenRange, besides_values: Collection[str | None]
+) -> Iterator[Picked]:
+    """A row whose values are not needed has only ringsync's columns, and `besides_values`."""
+    names = stored.schema.names
+    own = [name for name in names if name in (*SYNC_COLUMNS, *STAMPS, *besides_values)]
+    for group in stored.groups(tokens):
+        chosen, needs_values = choose(group)
+        if chosen.any() and (chosen := chosen & group.present).any():
+            rows = group.select(chosen, names if needs_values else own)
+            yield Picked(group.location, np.flatnonzero(chosen) + group.first, rows)
 
 
 def everything(group: RowGroup) -> Choice:
@@ -134,9 +157,19 @@ def _near(rows: pa.Table, group: RowGroup) -> pa.Table:
 
 
 def _has_token_of(group: RowGroup, wanted: pa.Table) -> Mask:
+    found = np.zeros(group.rows, np.bool_)
     if not (near := _near(wanted, group)).num_rows:
-        return np.zeros(group.rows, np.bool_)
-    return mask(pc.is_in(group["_token"], near["_token"].combine_chunks()))
+        return found
+    stored = group["_token"]
+    tokens = stored.to_numpy() if stored.type == pa.int64() else None
+    if tokens is None or (tokens[1:] < tokens[:-1]).any():
+        return mask(pc.is_in(stored, near["_token"].combine_chunks()))
+    # In our own files they are sorted, and most of the time few of them are wanted.
+    sought = pc.unique(near["_token"]).to_numpy()
+    ends = np.searchsorted(tokens, sought, "right")
+    lengths = ends - np.searchsorted(tokens, sought, "left")
+    found[np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum())] = True
+    return found
 
 
 def _has_key_of(group: RowGroup, wanted: pa.Table) -> Mask:

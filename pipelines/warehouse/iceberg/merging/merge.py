@@ -26,7 +26,8 @@ from pipelines.warehouse.iceberg.files.ranges import Bounds, cut, meets, stored_
 from pipelines.warehouse.iceberg.files.reading import TableFiles
 from pipelines.warehouse.iceberg.files.types import arrow_schema, columns_of, stored_types
 from pipelines.warehouse.iceberg.files.writing import NewFile
-from pipelines.warehouse.iceberg.merging.merge_task import Merged, MergeTask, Plan, run_merge
+from pipelines.warehouse.iceberg.merging.merge_task import run_merge
+from pipelines.warehouse.iceberg.merging.plan import Merged, MergeTask, Plan, Purpose, Rewrites
 from pipelines.warehouse.iceberg.merging.staged import Footer, read_footers
 from pipelines.warehouse.iceberg.tables.ledgers import other_ledgers
 from pipelines.warehouse.iceberg.tables.target_tables import TargetTables
@@ -64,10 +65,10 @@ class Merge:
         self._ledger = Ledger(ledger.version, layout=unmeasured)
         self._make_plan(None, {})
 
-    def run(self, purpose: str = "write") -> list[Merged]:
+    def run(self, purpose: Purpose = "write") -> list[Merged]:
         extras: dict[str, pa.DataType] = {}
         for _ in range(_MOST_PLANS):
-            results = self._run_tasks(replace(self.plan, purpose=purpose))  # type: ignore[arg-type]
+            results = self._run_tasks(replace(self.plan, purpose=purpose))
             if not (unplanned := {n: t for each in results for n, t in each.unplanned.items()}):
                 return results
             self.discard(results)
@@ -103,7 +104,8 @@ class Merge:
         is_retyped = any(present.get(name, kind) != kind for name, kind in wanted.items())
         spare = present.keys() - wanted.keys()
         is_dropping = changes.is_full and bool(spare and spare - loaded_names(layout, self._others))
-        rewrites, columns, renamed = "changed rows", {**present, **wanted, **extras}, {}
+        rewrites: Rewrites = "changed rows"
+        columns, renamed = {**present, **wanted, **extras}, {}
         if is_retyped or is_dropping:
             rewrites = "all rows"
             if changes.is_full:  # The tasks say which of the others still hold values.
@@ -118,7 +120,9 @@ class Merge:
             self._others if changes.is_full or scales or not self._is_settled else (),
             schemas | {"public": arrow_schema(self.schema)},
             scales,
-            rewrites,  # type: ignore[arg-type]
+            rewrites,
+            is_loaded=is_loaded,
+            is_settled=self._is_settled,
             is_expiry_due=bool(before and before.has_expiry_by(changes.as_of)),
             is_past_due=bool(before and has_old_past(layout.target, before, changes.as_of)),
         )

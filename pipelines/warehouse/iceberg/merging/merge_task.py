@@ -2,35 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyroaring import BitMap
 
-from bulk_io.ring import TokenRange
-from pipelines.rows.layout import END_COLUMNS, Layout, staged_schema
-from pipelines.rows.numbers import Scale
-from pipelines.rows.sealing import KeySeal
-from pipelines.rows.stored_layout import StoredLayout
-from pipelines.rows.target import staged_event_schema
-from pipelines.warehouse.forgetting.keep import drop_old_past, keep_limit
-from pipelines.warehouse.gaps import GapEvidence
-from pipelines.warehouse.iceberg.files.ranges import stored_ranges
-from pipelines.warehouse.iceberg.files.reading import TableFiles
+from pipelines.rows.layout import KEY_COLUMNS
+from pipelines.warehouse.forgetting.keep import drop_old_past
+from pipelines.warehouse.iceberg.files.new_rows import as_new_rows
+from pipelines.warehouse.iceberg.files.ranges import mask
 from pipelines.warehouse.iceberg.files.types import columns_of
-from pipelines.warehouse.iceberg.files.writing import NewFile, write_data
-from pipelines.warehouse.iceberg.merging import choosing
-from pipelines.warehouse.iceberg.merging.staged import read_staged
+from pipelines.warehouse.iceberg.files.writing import write_data
+from pipelines.warehouse.iceberg.merging.choosing import Picked
+from pipelines.warehouse.iceberg.merging.plan import Merged, MergeTask
+from pipelines.warehouse.iceberg.merging.reach import reached, staged_parts
 from pipelines.warehouse.iceberg.merging.workspace import Workspace, open_workspace
 from pipelines.warehouse.migrate.execution import Migration
 from pipelines.warehouse.migrate.fitting import Fitting, crowded_columns
 from pipelines.warehouse.migrate.privacy import PrivacyChanges
 from pipelines.warehouse.migrate.replacement import Replacement
-from pipelines.warehouse.migrate.scales import ColumnDigits
-from pipelines.warehouse.model import Applied, ChangeSet, Ledger
+from pipelines.warehouse.model import Applied, ChangeSet
 from pipelines.warehouse.sql import drift, patches
 from pipelines.warehouse.sql.gap_table import GapRecorder
 from pipelines.warehouse.sql.load import Counts, Load
@@ -40,67 +35,41 @@ from pipelines.warehouse.sql.staging import stage
 from pipelines.warehouse.transaction import write_tables
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What all tasks of a load go by, so that their files make one table."""
-
-    layout: Layout
-    ledger: Ledger
-    other_layouts: Sequence[StoredLayout]
-    schemas: Mapping[str, pa.Schema]
-    """By role, what the files are to have."""
-    scales: Mapping[str, tuple[Scale, ...]] | None = None
-    """Set once the stored or the usual ones have turned out not to do."""
-    rewrites: Literal["changed rows", "own rows", "all rows"] = "changed rows"
-    purpose: Literal["write", "count digits", "rehearse"] = "write"
-    is_expiry_due: bool = False
-    is_past_due: bool = False
-    """Whether `keep` has something to remove."""
-
-    def rewrites_all_of(self, role: str) -> bool:
-        """A side table's commit may have to be repeated on files that it has not seen."""
-        return self.rewrites == "all rows" or (self.rewrites == "own rows" and role != "public")
-
-    def reads_all_of(self, role: str) -> bool:
-        return self.rewrites_all_of(role) or (self.purpose, role) == ("count digits", "public")
-
-
-@dataclass(frozen=True)
-class MergeTask:
-    plan: Plan
-    tokens: TokenRange
-    changes: ChangeSet
-    """Its files may hold other tokens too."""
-    tables: Mapping[str, TableFiles]
-    """By role. A table that has never been loaded is left out."""
-
-
-@dataclass
-class Merged:
-    """The counts are of the rows that the task has read."""
-
-    applied: Applied = field(default_factory=lambda: Applied(0))
-    unplanned: dict[str, pa.DataType] = field(default_factory=dict)
-    """The columns that it needs, and that the plan lacks or types otherwise. It wrote nothing."""
-    digits: dict[str, ColumnDigits] = field(default_factory=dict)
-    added: dict[str, list[NewFile]] = field(default_factory=dict)
-    deleted: dict[str, dict[str, BitMap]] = field(default_factory=dict)
-    before: tuple[int, int] = (0, 0)
-    after: tuple[int, int] = (0, 0)
-    """Live rows, and refused ones."""
-    losses: int = 0
-    next_expiry: int | None = None
-    oldest_past: int | None = None
-    evidence: GapEvidence = field(default_factory=GapEvidence)
-    frees_rows: bool = False
-    """Rows that an earlier scale kept out may fit the new one."""
-    others_need_full_load: bool = False
-
-
 def run_merge(task: MergeTask) -> Merged:
-    storage, name = next(iter(task.tables.values())).storage, task.plan.layout.target.name
-    with storage.reaching(), open_workspace(name.source) as workspace:
-        return _Merge(task, workspace).run()
+    with task.tables["public"].storage.reaching():
+        staged = staged_parts(task)
+        picked = {role: reached(task, role, staged) for role in task.tables}
+        first = next(picked["public"], None)
+        if first is None and (appended := _append(task, staged)):
+            return appended
+        picked["public"] = chain([first] if first else [], picked["public"])
+        with open_workspace(task.plan.layout.target.name.source) as workspace:
+            return _Merge(task, workspace).run(staged, picked)
+
+
+def _append(task: MergeTask, staged: Mapping[str, pa.Table]) -> Merged | None:
+    """For tokens in which no stored row is reached. None if the SQL still has work to do."""
+    plan, changes, layout = task.plan, task.changes, task.plan.layout
+    has_checks = changes.gaps.row_check or changes.gaps.write_check
+    is_usual = plan.is_settled and plan.purpose == "write" and plan.rewrites == "changed rows"
+    has_side_work = layout.target.sets_aside or staged["events"].num_rows or plan.is_past_due
+    if changes.is_full or has_checks or has_side_work or not is_usual:
+        return None
+    assert changes.stamp is not None
+    rows, schema = staged["rows"], plan.schemas["public"]
+    rows = rows.take(pc.sort_indices(rows, [(name, "ascending") for name in KEY_COLUMNS]))
+    new = [as_new_rows(batch, layout, schema, changes.stamp) for batch in rows.to_batches()]
+    repeats = [mask(pc.equal(rows[name][1:], rows[name][:-1])) for name in KEY_COLUMNS]
+    if np.logical_and.reduce(repeats).any() or any(is_left.any() for _, is_left in new):
+        return None
+    files = write_data(task.tables["public"].storage, schema, (b for b, _ in new), is_sorted=True)
+    expiry = pc.min(rows["_expires_at"].cast(pa.int64())).as_py()
+    return Merged(
+        Applied(0, inserted=rows.num_rows),
+        added={"public": files},
+        after=(rows.num_rows, 0),
+        next_expiry=expiry and expiry // 1000,
+    )
 
 
 class _Merge:
@@ -109,9 +78,9 @@ class _Merge:
         self._layout, self._target = task.plan.layout, task.plan.layout.target
         self._relations, self._merged = Relations.of(self._target.name), Merged()
 
-    def run(self) -> Merged:
+    def run(self, parts: Mapping[str, pa.Table], picked: Mapping[str, Iterator[Picked]]) -> Merged:
         session, plan, merged, ledger = self._session, self._plan, self._merged, self._plan.ledger
-        changes = self._fill()
+        changes = self._fill(parts, picked)
         staged = stage(session, self._layout, changes, ledger.layout)
         privacy = PrivacyChanges(session, self._layout, ledger, staged)
         fitting = Fitting(session, self._layout, ledger, staged, privacy.unhashed, plan.scales)
@@ -148,68 +117,19 @@ class _Merge:
         """Only all tasks together can tell whether they are too many."""
         self._merged.losses = mode.losses(counts)
 
-    def _fill(self) -> ChangeSet:
+    def _fill(
+        self, parts: Mapping[str, pa.Table], picked: Mapping[str, Iterator[Picked]]
+    ) -> ChangeSet:
         """Gives the change set with only this task's rows."""
-        task, plan, session, layout = self._task, self._plan, self._session, self._layout
-        slices = staged_schema(layout.slice_columns)
-        schemas = dict.fromkeys(("dirty", "patched", "backed_up"), slices)
-        schemas["rows"] = staged_schema(layout.staged_columns)
-        schemas["events"] = staged_event_schema(self._target)
-        staged = {
-            part: read_staged(getattr(task.changes, part), schema, task.tokens)
-            for part, schema in schemas.items()
-        }
+        task, plan, session = self._task, self._plan, self._session
         session.add_ledgers(self._target.name, plan.ledger, plan.other_layouts)
-        tenant = self._target.name.tenant_column
         for role, stored in task.tables.items():
-            if role == "public" and not (stored.files or plan.ledger.layout or plan.other_layouts):
+            if role == "public" and not plan.is_loaded:
                 continue  # Its columns are from an attempt that never committed.
-            choose = self._chooser(role, staged)
-            if not plan.reads_all_of(role):
-                choose = choosing.of_source(choose, self._target.name)
             session.add_table(relation := getattr(self._relations, role), stored.schema)
-            session.fill(relation, stored, choose, task.tokens, [tenant] if tenant else [])
-        return replace(task.changes, **{part: session.hold(rows) for part, rows in staged.items()})  # type: ignore[arg-type]
-
-    def _chooser(self, role: str, staged: Mapping[str, pa.Table]) -> choosing.Chooser:
-        plan, target, changes = self._plan, self._target, self._task.changes
-        if changes.is_full or plan.rewrites != "changed rows" or plan.purpose == "count digits":
-            return choosing.everything
-        rows, dirty, events = staged["rows"], staged["dirty"], staged["events"]
-        ended = {"public": END_COLUMNS.get(target.mode), "quarantine": "_deleted_at"}
-        deadlines = []
-        if plan.is_past_due and (end := ended.get(role, "_loaded_at")):
-            deadlines.append(choosing.Deadline(end, keep_limit(target, changes.as_of)))
-        if role == "changelog":
-            check = changes.gaps.write_check
-            times = (
-                [*rows["_written_at"].chunks, pa.array(check.checked_times, pa.int64())]
-                if check
-                else []
-            )
-            written = pa.chunked_array(times, pa.int64()).combine_chunks()
-            return choosing.ReachedEvents(events, written, deadlines)
-        if changes.replaced and KeySeal(target).partition:
-            return choosing.everything
-        if plan.is_expiry_due:
-            unless = ended[role] if role == "public" else None
-            deadlines.append(choosing.Deadline("_expires_at", changes.as_of, unless))
-        is_single = pc.equal(dirty["_from"], dirty["_to"])
-        partitions = [dirty.filter(pc.invert(is_single)), *[events] * target.filters_by_values]
-        keys = (
-            choosing.keys_in(rows, "_clustering_key"),
-            choosing.keys_in(dirty.filter(is_single), "_from"),
-        )
-        return choosing.ReachedRows(
-            target.partitioner,
-            stored_ranges(changes.replaced, target.partitioner),
-            pa.concat_tables(each.select(["_token"]) for each in partitions),
-            pa.concat_tables(keys),
-            choosing.keys_in(staged["patched"], "_from"),
-            rows["_written_at"],
-            deadlines,
-            keeps_past=target.mode != "mirror" or role == "quarantine",
-        )
+            session.fill(relation, stored, picked[role])
+        held: dict[str, Any] = {part: session.hold(rows) for part, rows in parts.items()}
+        return replace(task.changes, **held)
 
     def _write(self) -> None:
         session, rewrites = self._session, self._plan.rewrites != "changed rows"

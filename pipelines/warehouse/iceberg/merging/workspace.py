@@ -19,7 +19,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyroaring import BitMap
 
-from bulk_io.ring import TokenRange
 from bulk_io.storage import row_groups
 from pipelines.rows.dialect import quote
 from pipelines.rows.layout import SYNC_COLUMNS, StoredColumn
@@ -30,15 +29,13 @@ from pipelines.rows.types import holds_floats
 from pipelines.warehouse.duckdb.session import DuckDbSession
 from pipelines.warehouse.iceberg.files.reading import TableFiles, bitmap
 from pipelines.warehouse.iceberg.files.types import columns_of, labels
-from pipelines.warehouse.iceberg.merging.choosing import Chooser
+from pipelines.warehouse.iceberg.merging.choosing import STAMPS, Picked
 from pipelines.warehouse.model import LEDGER_FORMAT, Ledger, StagedFile
 from pipelines.warehouse.sql.dialect import ICEBERG
 from pipelines.warehouse.sql.ledger import LEDGER_FIELDS
 from pipelines.warehouse.sql.names import OWN_SCHEMA, Relation, Relations
 from pipelines.warehouse.sql.session import Parameters
 
-_STAMPS = ("_synced_at", "_deleted_at", "_valid_to", "_loaded_at")
-"""Whenever a load changes a row, it sets one of these. Only a change of settings does more."""
 _PLACE, _STAMPED = (f"ringsync {role} {uuid4().hex}" for role in ("place", "stamps"))
 _POSITION_BITS = 32
 
@@ -118,27 +115,13 @@ class Workspace(DuckDbSession):
         self.create_schema(table.schema)
         self.execute(f"CREATE TABLE {self.name(table)} ({columns}{hidden})")
 
-    def fill(
-        self,
-        table: Relation,
-        stored: TableFiles,
-        choose: Chooser,
-        tokens: TokenRange = TokenRange(),  # noqa: B008
-        besides_values: Sequence[str] = (),
-    ) -> None:
-        """A row whose values are not needed has only ringsync's columns, and `besides_values`."""
+    def fill(self, table: Relation, stored: TableFiles, picked: Iterable[Picked]) -> None:
         names, places = stored.schema.names, list[np.ndarray]()
         numbers = {file.location: number for number, file in enumerate(stored.files)}
-        own = [name for name in names if name in (*SYNC_COLUMNS, *_STAMPS, *besides_values)]
 
         def batches() -> Iterator[pa.RecordBatch]:
-            for group in stored.groups(tokens):
-                chosen, needs_values = choose(group)
-                if not (chosen.any() and (chosen := chosen & group.present).any()):
-                    continue
-                rows = group.select(chosen, names if needs_values else own)
-                first = (numbers[group.location] << _POSITION_BITS) + group.first
-                places.append(np.flatnonzero(chosen) + first)
+            for location, positions, rows in picked:
+                places.append(positions + (numbers[location] << _POSITION_BITS))
                 columns = [
                     rows[f.name] if f.name in rows.schema.names else pa.nulls(len(rows), f.type)
                     for f in stored.schema
@@ -168,7 +151,7 @@ class Workspace(DuckDbSession):
         files, positions = np.divmod(gone, 1 << _POSITION_BITS)
         return {
             stored.files[number].location: bitmap(positions[files == number])
-            for number in np.unique(files).tolist()
+            for number in np.flatnonzero(np.bincount(files)).tolist()
         }
 
     def written(
@@ -207,7 +190,7 @@ def open_workspace(label: str, kind: type[Workspace] = Workspace) -> Iterator[An
 
 def _stamps(names: Sequence[str]) -> str:
     """The user may have a column `_valid_to` or `_loaded_at`, of any type."""
-    counts = (f"HASH({name})" for name in _STAMPS if name in names)
+    counts = (f"HASH({name})" for name in STAMPS if name in names)
     return f"CONCAT_WS(' ', '', {', '.join(counts)})"
 
 

@@ -1,0 +1,85 @@
+"""What the driver gives each task of a load, and what it gets back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import pyarrow as pa
+from pyroaring import BitMap
+
+from bulk_io.ring import TokenRange
+from pipelines.rows.layout import Layout
+from pipelines.rows.numbers import Scale
+from pipelines.rows.stored_layout import StoredLayout
+from pipelines.warehouse.gaps import GapEvidence
+from pipelines.warehouse.iceberg.files.reading import TableFiles
+from pipelines.warehouse.iceberg.files.writing import NewFile
+from pipelines.warehouse.migrate.scales import ColumnDigits
+from pipelines.warehouse.model import Applied, ChangeSet, Ledger
+
+Rewrites = Literal["changed rows", "own rows", "all rows"]
+"""A change of settings can alter a source's rows in any way, and a change of columns all rows."""
+Purpose = Literal["write", "count digits", "rehearse"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What all tasks of a load go by, so that their files make one table."""
+
+    layout: Layout
+    ledger: Ledger
+    other_layouts: Sequence[StoredLayout]
+    schemas: Mapping[str, pa.Schema]
+    """By role, what the files are to have."""
+    scales: Mapping[str, tuple[Scale, ...]] | None = None
+    """Set once the stored or the usual ones have turned out not to do."""
+    rewrites: Rewrites = "changed rows"
+    purpose: Purpose = "write"
+    is_loaded: bool = True
+    """Whether the table has ever had rows."""
+    is_settled: bool = True
+    """Whether the settings are those of the last load."""
+    is_expiry_due: bool = False
+    is_past_due: bool = False
+    """Whether `keep` has something to remove."""
+
+    def rewrites_all_of(self, role: str) -> bool:
+        """A side table's commit may have to be repeated on files that it has not seen."""
+        return self.rewrites == "all rows" or (self.rewrites == "own rows" and role != "public")
+
+    def reads_all_of(self, role: str) -> bool:
+        return self.rewrites_all_of(role) or (self.purpose, role) == ("count digits", "public")
+
+
+@dataclass(frozen=True)
+class MergeTask:
+    plan: Plan
+    tokens: TokenRange
+    changes: ChangeSet
+    """Its files may hold other tokens too."""
+    tables: Mapping[str, TableFiles]
+    """By role."""
+
+
+@dataclass
+class Merged:
+    """The counts are of the rows that the task has read."""
+
+    applied: Applied = field(default_factory=lambda: Applied(0))
+    unplanned: dict[str, pa.DataType] = field(default_factory=dict)
+    """The columns that it needs, and that the plan lacks or types otherwise. It wrote nothing."""
+    digits: dict[str, ColumnDigits] = field(default_factory=dict)
+    added: dict[str, list[NewFile]] = field(default_factory=dict)
+    deleted: dict[str, dict[str, BitMap]] = field(default_factory=dict)
+    before: tuple[int, int] = (0, 0)
+    after: tuple[int, int] = (0, 0)
+    """Live rows, and refused ones."""
+    losses: int = 0
+    next_expiry: int | None = None
+    oldest_past: int | None = None
+    evidence: GapEvidence = field(default_factory=GapEvidence)
+    frees_rows: bool = False
+    """Rows that an earlier scale kept out may fit the new one."""
+    others_need_full_load: bool = False
