@@ -159,15 +159,8 @@ class SidecarFile:
     def read(self, offset: int, length: int) -> bytes:
         if length == 0:
             return b""
-        answer = self.client.request(
-            "GET",
-            self.path,
-            needs="SNAPSHOT:STREAM and SELECT",
-            params={"dataDirectoryIndex": self.data_directory},
-            headers={"Range": f"bytes={offset}-{offset + length - 1}"},
-            accept=[404, 416],
-            expected_bytes=length,
-        )
+        needs, directory = "SNAPSHOT:STREAM and SELECT", self.data_directory
+        answer = _get_range(self, offset, length, needs, dataDirectoryIndex=directory)
         snapshot, _, name = self.path.rpartition("/snapshots/")[2].split("/")
         if answer.status == 404:
             reason = f"{name} is no longer in snapshot {snapshot}, which expired or was cleared"
@@ -195,19 +188,26 @@ class SidecarSegment:
     def read(self, offset: int, length: int) -> bytes:
         if length == 0:
             return b""
-        answer = self.client.request(
-            "GET",
-            self.path,
-            needs="CDC",
-            headers={"Range": f"bytes={offset}-{offset + length - 1}"},
-            accept=[404, 416],
-            expected_bytes=length,
-        )
+        answer = _get_range(self, offset, length, "CDC")
         if not _has_range(answer, offset, length):
             reason = f"it did not give bytes {offset} to {offset + length} of {self.path}"
             remedy = "The segment has been deleted, or a proxy ignores Range."
             raise SidecarError(self.client.address, reason, remedy, answer.status)
         return answer.body
+
+
+def _get_range(
+    file: SidecarFile | SidecarSegment, offset: int, length: int, needs: str, **params: int
+) -> Answer:
+    return file.client.request(
+        "GET",
+        file.path,
+        needs=needs,
+        params=params or None,
+        headers={"Range": f"bytes={offset}-{offset + length - 1}"},
+        accept=[404, 416],
+        expected_bytes=length,
+    )
 
 
 def _has_range(answer: Answer, offset: int, length: int) -> bool:

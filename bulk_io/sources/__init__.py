@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from bulk_io.sidecar.settings import Connection, CqlLogin
     from bulk_io.sources.base import Source, release_after_read
     from bulk_io.sources.drop_times import parse_drop_time
-    from bulk_io.sources.drops import StatedDrops, is_stated_for
+    from bulk_io.sources.drops import StatedDrops, is_stated_for, with_drops
     from bulk_io.sources.sidecar import SidecarSource
 else:
     __getattr__ = public_names(__name__)

@@ -23,7 +23,7 @@ from pipelines.rows.preparation import Preparation
 from pipelines.sync.extract.engines import Engines, engines_for
 from pipelines.sync.results import SyncResult
 from pipelines.sync.run.health import amended_health
-from pipelines.sync.run.inbox import Inbox, decoding_lease
+from pipelines.sync.run.inbox import Inbox, decoding_turn
 from pipelines.sync.run.lease import Lease
 from pipelines.sync.run.record import RECORD_FILE
 from pipelines.sync.run.table import SyncedTable
@@ -33,7 +33,6 @@ from pipelines.sync.tables import table_to_sync
 from pipelines.warehouse.destination import Erases
 from pipelines.warehouse.model import ChangeSet, ErasedPartitions, Remnant, SyncRecord
 
-_SECONDS_FOR_ANOTHER_TABLE = 600
 _POSITIONS_SHOWN = 10
 
 
@@ -98,7 +97,7 @@ def erase_keys(
         )
         record = SyncRecord(uuid4().hex, "erase", datetime.now(UTC), {"keys": len(erased.shown)})
         changes = ChangeSet(ledger.version, ledger.state or {}, record, extraction.as_of)
-        with decoding_lease(synced.staging).held(_SECONDS_FOR_ANOTHER_TABLE):
+        with decoding_turn(synced.staging):
             done = warehouse.erase(target, changes, erased)
             Inbox(synced.staging.inbox_folder).empty()
         _clear_staging(synced)

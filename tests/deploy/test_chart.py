@@ -267,6 +267,13 @@ def test_spark_may_refer_to_secrets(helm):
         ({**SMALL, "spark": {"memory": "4Gi"}}, "memory"),
         (with_config(staging=".ringsync/staging"), "vanish with its pod"),
         (with_config(warehouse={"duckdb": "/database/w.duckdb"}), "vanish with its pod"),
+        (with_config(warehouse={"iceberg": {"warehouse": "s3://b"}}), "iceberg.uri is catalog.db"),
+        (with_config(warehouse={"iceberg": {"uri": "postgresql://db"}}), "warehouse is lake"),
+        (with_config(warehouse={"iceberg": {"type": "rest", "credential": "a:b"}}), "literal"),
+        (
+            with_config(warehouse={"iceberg": {"type": "glue", "s3.secret-access-key": "b"}}),
+            "literal",
+        ),
         (with_config(warehouse={"snowflake": {"token": "hunter2"}}), 'literal "token"'),
         (with_config(staging="s3://key:hunter2@bucket/staging"), "credentials in a URI"),
         (with_config(spark={"spark.hadoop.fs.s3a.secret.key": "hunter2"}), "a literal spark."),

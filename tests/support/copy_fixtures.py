@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from bulk_io.testing.cql import temporary_keyspace
+from tests.support.commit_log import snowflake_section
 from tests.support.iceberg import KINDS
 from tests.support.shared import ROOT
 from tests.support.syncing import Copy
@@ -62,7 +63,7 @@ def targets(copy_of, snowflake_settings, mounted_locations, iceberg_settings, mo
     monkeypatch.setattr("pipelines.warehouse.sql.deferred.FOLD_AT", 3)
 
     def make(*tables, iceberg=KINDS, **settings):
-        snowflake = {"snowflake": {key: str(v) for key, v in snowflake_settings.items() if v}}
+        snowflake = snowflake_section(snowflake_settings)
         backups = {"backups": mounted_locations}
         return [
             copy_of(

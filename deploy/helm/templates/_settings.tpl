@@ -9,18 +9,30 @@
 {{- if regexMatch `://[^/"@:]*:[^/"@$][^/"@]*@` (toJson $config) }}
 {{- fail "config holds credentials in a URI. Write them as ${VARIABLE}, and name their Secret under secrets.env." }}
 {{- end }}
-{{- range $setting, $path := dict "staging" $config.staging "warehouse.duckdb" ($config.warehouse).duckdb }}
+{{- $paths := dict "staging" $config.staging "warehouse.duckdb" ($config.warehouse).duckdb }}
+{{- if hasKey ($config.warehouse | default dict) "iceberg" }}
+{{- $lake := $config.warehouse.iceberg | default dict }}
+{{- $isEmbedded := and (not $lake.uri) (or (eq (lower ($lake.type | default "")) "sql") (not (or $lake.type $lake.catalog))) }}
+{{- $uri := $isEmbedded | ternary "sqlite:///catalog.db" ($lake.uri | default "") }}
+{{- if hasPrefix "sqlite:" $uri }}
+{{- $_ := set $paths "warehouse.iceberg.uri" (trimPrefix "sqlite:///" $uri) }}
+{{- end }}
+{{- if or (regexMatch "^(sqlite|postgres)" $uri) (hasPrefix "file:" ($lake.warehouse | default "")) }}
+{{- $_ := set $paths "warehouse.iceberg.warehouse" ($lake.warehouse | default "lake") }}
+{{- end }}
+{{- end }}
+{{- range $setting, $path := $paths }}
 {{- if and $path (or (not (contains "://" $path)) (hasPrefix "file:" $path)) }}
 {{- $isMounted := false }}
 {{- range $.Values.volumeMounts }}
 {{- $isMounted = or $isMounted (hasPrefix (print (clean .mountPath) "/") (print (trimPrefix "file://" $path) "/")) }}
 {{- end }}
 {{- if not $isMounted }}
-{{- fail (printf "config.%s is %s, which would vanish with its pod. Put it on a shared volume (volumes, volumeMounts), or use object storage and Snowflake." $setting $path) }}
+{{- fail (printf "config.%s is %s, which would vanish with its pod. Put it on a shared volume (volumes, volumeMounts), or use object storage with Snowflake or an Iceberg catalog." $setting $path) }}
 {{- end }}
 {{- end }}
 {{- end }}
-{{- range regexFindAll `"(password|ca_password|token|private_key_passphrase|hash_key|webhook)":("([^"\\]|\\.)*"|[0-9]+)` (toJson $config) -1 }}
+{{- range regexFindAll `"(password|ca_password|token|private_key_passphrase|hash_key|webhook|credential|[\w.]*(secret|secret-access-key|session-token|sas-token|account-key|connection-string|\.token))":("([^"\\]|\\.)*"|[0-9]+)` (toJson $config) -1 }}
 {{- if not (regexMatch `:"\$\{\w+\}"$` .) }}
 {{- fail (printf "config holds a literal %s. Write it as ${VARIABLE}, and name its Secret under secrets.env." (first (splitList ":" .))) }}
 {{- end }}

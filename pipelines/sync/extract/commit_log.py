@@ -12,7 +12,8 @@ from uuid import UUID
 
 from bulk_io.commitlog import LogProgress, NodeLog, cell_forms, neighbours
 from bulk_io.errors import RingsyncError, SourceError, UsageError, source_error
-from bulk_io.schema import DroppedColumn, Native, TableSchema
+from bulk_io.schema import Native, TableSchema
+from bulk_io.sources import with_drops
 from bulk_io.sstable import Fetcher, Traffic, read_statistics
 from pipelines.rows.erasures import ErasedEvents
 from pipelines.rows.preparation import Preparation
@@ -29,7 +30,7 @@ from pipelines.sync.extract.identities import description
 from pipelines.sync.extract.segment_task import DELETED, Decoded, NodeWork, Receiver, SegmentTask
 from pipelines.sync.extract.survey import Survey
 from pipelines.sync.run.commit_logs import CommitLogs
-from pipelines.sync.run.inbox import Inbox, Stretch, Subscription, decoding_lease
+from pipelines.sync.run.inbox import Inbox, Stretch, Subscription, decoding_turn
 from pipelines.sync.run.lease import TableBusyError
 from pipelines.sync.run.staging import StagingError, Written
 from pipelines.sync.run.table import SyncedTable
@@ -38,7 +39,6 @@ from pipelines.warehouse.gaps import GapReport
 
 _SECONDS_FOR_A_DISK = 2
 _SECONDS_BETWEEN_LOOKS = 0.25
-_SECONDS_FOR_ANOTHER_TABLE = 600
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class LogReader:
         old: State | None,
         engines: Engines,
     ) -> None:
-        self._run, self._table, self._old, self._engines = run, run.table, old, engines
+        self._table, self._old, self._engines = run.table, old, engines
         self._target, self._began = preparation.layout.target, time.monotonic()
         schema, log = self._target.source, old.commit_log if old else None
         is_same_table = old is not None and old.shape.table_id == TableShape.of(schema).table_id
@@ -96,8 +96,7 @@ class LogReader:
         with ExitStack() as stack:
             with suppress(TableBusyError):
                 if self._other_tables:
-                    lease = decoding_lease(self._table.staging)
-                    stack.enter_context(lease.held(_SECONDS_FOR_ANOTHER_TABLE))
+                    stack.enter_context(decoding_turn(self._table.staging))
             readings = {n: NodeReading(cursor, delay=late.get(n)) for n, cursor in cursors.items()}
             readings = self._decode(self._take_deliveries(readings))
         for node, reading in readings.items():
@@ -225,24 +224,17 @@ class LogReader:
         source, ids = self._table.source.open(), {str(self._target.source.id)}
         for table in self._other_tables:
             with suppress(RingsyncError):
-                if (
-                    wanted := Inbox(table.staging.inbox_folder).subscription()
-                ) and wanted.table_id not in ids:
-                    drops = tuple(
-                        DroppedColumn(*each) for each in sorted(wanted.drop_times.items())
-                    )
-                    schema = replace(
-                        source.schema(table.name), id=UUID(wanted.table_id), dropped=drops
-                    )
-                    target = table.target(schema, self._target.partitioner, wanted.held_columns)
-                    preparation, folder = (
-                        table.destination.preparation(target),
-                        table.staging.inbox_folder,
-                    )
-                    receiver = Receiver(preparation, wanted.forms, erased_events(table), folder)
-                    if receiver.settings == wanted.settings:
-                        ids.add(wanted.table_id)
-                        yield receiver
+                folder = table.staging.inbox_folder
+                if not (wanted := Inbox(folder).subscription()) or wanted.table_id in ids:
+                    continue
+                schema = replace(source.schema(table.name), id=UUID(wanted.table_id), dropped=())
+                schema = with_drops(schema, wanted.drop_times)
+                target = table.target(schema, self._target.partitioner, wanted.held_columns)
+                preparation = table.destination.preparation(target)
+                receiver = Receiver(preparation, wanted.forms, erased_events(table), folder)
+                if receiver.settings == wanted.settings:
+                    ids.add(wanted.table_id)
+                    yield receiver
 
     def _checks_from(self, plan: Plan, listing: Listing) -> int | None:
         """None where a row's write time may rightly be that of no event."""

@@ -16,7 +16,7 @@ from bulk_io.errors import SourceError, UsageError
 from bulk_io.sidecar import Member
 from pipelines.config.source import SourceConfig
 from pipelines.sync.changes.state import State
-from pipelines.sync.run.inbox import Inbox, decoding_lease
+from pipelines.sync.run.inbox import Inbox, decoding_turn
 from pipelines.sync.run.lease import TableBusyError
 from pipelines.sync.run.table import SyncedTable
 
@@ -93,7 +93,7 @@ def free_segments(table: SyncedTable, state: State) -> None:
         inbox.folder.remove()
         return
     own = {node: cursor.progress for node, cursor in state.commit_log.cursors.items()}
-    with suppress(TableBusyError), decoding_lease(table.staging).held(wait=5):
+    with suppress(TableBusyError), decoding_turn(table.staging, wait=5):
         inbox.commit(own)
     if not (table.source.commit_log.mounts or table.source.commit_log.shipped):
         return

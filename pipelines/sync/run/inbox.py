@@ -7,6 +7,7 @@ own privacy rules. A table that finds none decodes for itself, so losing these f
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from uuid import uuid4
 
 from pydantic import BaseModel
@@ -14,6 +15,8 @@ from pydantic import BaseModel
 from bulk_io.commitlog import LogProgress
 from pipelines.sync.run.lease import Lease
 from pipelines.sync.run.staging import Folder, TableStaging, Written
+
+_SECONDS_FOR_ANOTHER_TABLE = 600
 
 _SUBSCRIPTION, _COMMITTED = "subscription.json", "committed.json"
 _DELIVERY = "delivery-"
@@ -108,6 +111,9 @@ class Inbox:
         return {name: delivery for name, delivery in found.items() if delivery}
 
 
-def decoding_lease(staging: TableStaging) -> Lease:
+def decoding_turn(
+    staging: TableStaging, wait: float = _SECONDS_FOR_ANOTHER_TABLE
+) -> AbstractContextManager[object]:
     """Held while segments are decoded for several tables, and while an inbox is cleared."""
-    return Lease(TableStaging(staging.root, "The commit log", "commit-log"), uuid4().hex)
+    lease = Lease(TableStaging(staging.root, "The commit log", "commit-log"), uuid4().hex)
+    return lease.held(wait)

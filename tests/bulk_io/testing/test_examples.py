@@ -26,8 +26,11 @@ def test_the_example_sstables_merge_into_three_orders():
 
 
 @pytest.mark.spark
-def test_the_demo(sandbox, tmp_path):
-    output = python("-m", "examples.demo", "--sandbox", sandbox.directory, "--dir", tmp_path)
+@pytest.mark.parametrize("options", [[], ["--iceberg"]])
+def test_the_demo(sandbox, tmp_path, options):
+    output = python(
+        "-m", "examples.demo", "--sandbox", sandbox.directory, "--dir", tmp_path, *options
+    )
     orders = [line.split()[1:5] for line in output.splitlines() if line.startswith("  orders")]
     assert [kind for kind, *_ in orders] == ["full", "incremental"]
     assert "0" not in orders[1], "the second sync inserts, updates and deletes"

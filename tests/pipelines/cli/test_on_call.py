@@ -21,6 +21,7 @@ from bulk_io.errors import SourceError
 from pipelines.warehouse.duckdb.warehouse import DuckDbWarehouse
 from pipelines.warehouse.errors import WarehouseUnavailableError
 from tests.pipelines.cli.test_sync import facts, run
+from tests.support.commit_log import snowflake_section
 
 ORDERS = "shop.orders"
 
@@ -113,8 +114,7 @@ def test_plan_counts_deletions_and_tells_truncate_from_compaction(
 ):
     table, settings = new_table(), {}
     if kind == "snowflake":
-        account = request.getfixturevalue("snowflake_settings")
-        settings["warehouse"] = {kind: {key: str(v) for key, v in account.items() if v}}
+        settings["warehouse"] = snowflake_section(request.getfixturevalue("snowflake_settings"))
     insert, copy = (
         cql.prepare(f"INSERT INTO {table} (p, v) VALUES (?, 1)"),
         copy_of(table, **settings),

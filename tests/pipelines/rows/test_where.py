@@ -13,6 +13,7 @@ from bulk_io.schema.catalog import parse_schema
 from pipelines.rows.row_filter import RowFilter
 from pipelines.sync.verify import verify_table
 from pipelines.warehouse.factory import open_warehouse
+from tests.support.commit_log import snowflake_section
 from tests.support.syncing import sleep_until
 
 ID = "195edda7-038b-417c-99c9-8f001c637e68"
@@ -202,8 +203,7 @@ def test_the_changelog_has_only_matching_rows(
     table = new_table("p int, c int, r text, v text, PRIMARY KEY (p, c)")
     settings = {"source": {"backups": mounted_locations}}
     if kind == "snowflake":
-        account = request.getfixturevalue("snowflake_settings")
-        settings["warehouse"] = {kind: {key: str(v) for key, v in account.items() if v}}
+        settings["warehouse"] = snowflake_section(request.getfixturevalue("snowflake_settings"))
     wheres = {"by_value": "r = 'eu'", "by_key": "p = 1 AND c >= 2"}
     copies = [
         copy_of(

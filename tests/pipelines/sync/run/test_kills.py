@@ -47,7 +47,8 @@ def test_readers_see_the_old_table_or_the_new_and_the_next_run_mends(
         change()
         moments[full] = int(doomed_sync(copy, -1, 0, full).stdout)
 
-    while seen["old"] + seen["new"] < KILLS:
+    kills = KILLS // 3 if "spark" in kind else KILLS  # Each of those starts a JVM.
+    while seen["old"] + seen["new"] < kills:
         number = seen.total()
         old, full = dict(rows), number % 2 == 1
         change()
