@@ -27,7 +27,7 @@ CMD ["ringsync", "ship-backups", "--help"]
 
 FROM build AS all-libraries
 RUN /opt/venv/bin/pip install --no-cache-dir --constraint requirements.lock \
-    "$(echo /wheels/*.whl)[kubernetes,spark,snowflake]"
+    "$(echo /wheels/*.whl)[kubernetes,spark,snowflake,iceberg]"
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update \

@@ -12,6 +12,7 @@ from pydantic import Field, ValidationInfo, model_validator
 from pipelines.config.types import Section, Text, beside_file
 
 _SQLITE = "sqlite:///"
+_SCHEMES = ("s3", "s3a", "gs", "abfs", "abfss", "oss", "hdfs", "file")
 _TYPES = ("sql", "rest", "glue", "hive", "dynamodb", "bigquery")
 
 
@@ -35,22 +36,13 @@ class IcebergConfig(Section):
         is_elsewhere = named or values.keys() & {"type", "uri", "py-catalog-impl"}
         if not is_elsewhere or (kind == "sql" and "uri" not in values):
             _refuse_unknown(values)
-            values = {"type": "sql", "uri": f"{_SQLITE}catalog.db", "warehouse": "lake"} | values
-        uri, place = str(values.get("uri", "")), str(values.get("warehouse", ""))
-        if uri.startswith("sqlite:"):
-            if not uri.startswith(_SQLITE) or uri.removeprefix(_SQLITE) in ("", ":memory:"):
-                raise ValueError(f"`uri` must name a file, as in {_SQLITE}catalog.db.")
-            values["uri"] = _SQLITE + _path(uri.removeprefix(_SQLITE).partition("?")[0], info)
-            values["uri"] += "".join(uri.partition("?")[1:])
+            values = {"type": "sql", "uri": f"{_SQLITE}catalog.db"} | values
+        if (uri := values.get("uri", "")).startswith("sqlite:"):
+            values = {"warehouse": "lake"} | values | {"uri": _sqlite_uri(uri, info)}
         # For other catalogs, `warehouse` can be a name.
-        if (
-            place
-            and "://" not in place
-            and (kind == "sql" or uri.startswith(("sqlite", "postgres")))
-        ):
-            values["warehouse"] = f"file://{_path(place.removeprefix('file:'), info)}"
-        elif re.match("file://[^/]", place):
-            raise ValueError("`warehouse` needs three slashes, as in file:///data/lake, or a path.")
+        is_place = kind == "sql" or uri.startswith(("sqlite", "postgres"))
+        if (place := values.get("warehouse")) and (is_place or "://" in place):
+            values["warehouse"] = _location(place, info)
         return {**named, "properties": values}
 
     @property
@@ -95,6 +87,29 @@ def _refuse_unknown(values: Mapping[str, Any]) -> None:
             raise ValueError(
                 f"`{key}` is no setting of the embedded catalog. For another, set `type` or `uri`."
             )
+
+
+def _sqlite_uri(uri: str, info: ValidationInfo) -> str:
+    file, mark, options = uri.removeprefix(_SQLITE).partition("?")
+    if not uri.startswith(_SQLITE) or file in ("", ":memory:"):
+        raise ValueError(f"`uri` must name a file, as in {_SQLITE}catalog.db.")
+    return _SQLITE + _path(file, info) + mark + options
+
+
+def _location(place: str, info: ValidationInfo) -> str:
+    scheme, is_uri, rest = place.partition("://")
+    if not is_uri:
+        return f"file://{_path(place.removeprefix('file:'), info)}"
+    if scheme not in _SCHEMES:
+        raise ValueError(f"`warehouse` must be a path, or start with one of {', '.join(_SCHEMES)}.")
+    if scheme == "file" and not rest.startswith("/"):
+        raise ValueError("`warehouse` needs three slashes, as in file:///data/lake, or a path.")
+    if "?" in rest or (scheme != "file" and ":" in rest.rpartition("@")[0]):
+        raise ValueError(
+            "`warehouse` stands in every table's metadata, so it takes no credentials or options. "
+            "Set keys such as s3.access-key-id and s3.endpoint beside it."
+        )
+    return place
 
 
 def _path(text: str, info: ValidationInfo) -> str:

@@ -13,7 +13,7 @@ from pipelines.rows.target import TargetName
 from pipelines.warehouse.errors import HeldError, SettingsChangedError, WarehouseError
 from pipelines.warehouse.forgetting.keep import drop_old_past
 from pipelines.warehouse.migrate.execution import Migration
-from pipelines.warehouse.migrate.fitting import Fitting, crowded_columns
+from pipelines.warehouse.migrate.fitting import Fitting
 from pipelines.warehouse.migrate.inspection import check_ownership, full_load_reason
 from pipelines.warehouse.migrate.lineage import past_columns
 from pipelines.warehouse.migrate.privacy import PrivacyChanges
@@ -67,8 +67,7 @@ def write_changes(
         align_pending(session, name)
     privacy = PrivacyChanges(session, layout, ledger, staged)
     fitting = Fitting(session, layout, ledger, staged, privacy.unhashed)
-    # Rows that an earlier scale kept out may fit the new one.
-    frees_rows = bool(fitting.rescaled and not is_full and crowded_columns(session, layout))
+    frees_rows = fitting.frees_rows()
 
     completed = patches.table_for_completed(session, fitting.layout, staged)
     if has_safe_ddl:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg.schema import Schema
@@ -25,7 +26,7 @@ from pipelines.warehouse.iceberg.files.errors import ConflictError
 from pipelines.warehouse.iceberg.files.ranges import mask
 from pipelines.warehouse.iceberg.files.reading import RowGroup
 from pipelines.warehouse.iceberg.files.types import evolved, stored_types
-from pipelines.warehouse.iceberg.merging.choosing import Choice, pick
+from pipelines.warehouse.iceberg.merging.choosing import Choice, near, pick
 from pipelines.warehouse.iceberg.merging.settling import settle
 from pipelines.warehouse.iceberg.merging.workspace import Workspace, open_workspace
 from pipelines.warehouse.iceberg.tables import ledgers
@@ -112,6 +113,8 @@ class Eraser:
         tokens = self._erased.stored["_token"].combine_chunks()
 
         def choose(group: RowGroup) -> Choice:
+            if not near(self._erased.stored, group).num_rows:
+                return Choice(np.zeros(group.rows, np.bool_))
             found = mask(pc.or_(pc.is_in(group["_token"], tokens), group["_token"].is_null()))
             if found.any():
                 holding.add(group.location)

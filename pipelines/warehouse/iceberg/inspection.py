@@ -58,6 +58,7 @@ class _Inspection(Workspace):
 def check_target(tables: TargetTables, layout: Layout) -> None:
     """Refuses tables that someone else made, and changes that would lose or expose rows."""
     tables.require_own(layout)
+    tables.require_keys()
     ledger = tables.stored.ledger
     is_settled = ledger.layout and ledger.layout.has_settings_of(layout.stored)
     if not tables.has_rows or (is_settled and not (ledger.needs_full_load or tables.drift())):
@@ -78,6 +79,7 @@ def live_batches(
 ) -> Iterator[pa.RecordBatch]:
     """As `as_prepared` takes them."""
     target, columns = layout.target, layout.columns + layout.sync_columns
+    tables.public.require_columns((column.name for column in columns), "Run `ringsync sync`")
     [wanted] = stored_ranges([stored_range(target, tokens)], target.partitioner)
     for group in _own_files(tables, "public").within(wanted).groups(wanted):
         live = _live(group, target.name, END_COLUMNS.get(target.mode))

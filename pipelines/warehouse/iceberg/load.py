@@ -133,9 +133,11 @@ class Loading:
         draft, has_drifted = self._draft, drift is not None
         # A full load has compared every row, but only with the table as it was when it began.
         is_mended = changes.is_full and _heads(tables) == _heads(draft.base)
+        is_newly_demanded = stored.needs_full_load and not draft.stored.needs_full_load
+        is_in_doubt = is_newly_demanded or (has_drifted and not is_mended)
         report = changes.gaps.given(draft.evidence, changes.as_of)
         ledger = draft.stored.amended(
-            gaps=stored.gaps, needs_full_load=draft.frees_rows or (has_drifted and not is_mended)
+            gaps=stored.gaps, needs_full_load=draft.frees_rows or is_in_doubt
         )
         try:
             with self._lake.reaching():
@@ -222,10 +224,15 @@ class Loading:
         files = [file for file in stored.files if file.location not in fresh]
         if merge.plan.rewrites_all_of(role):
             return FileChanges.replacing(files, added)
-        if not (added or deletes):
+        if not (added or deletes) and merge.plan.rewrites == "changed rows":
             return FileChanges()
         stored = replace(stored, files=files, schema=merge.plan.schemas[role])
-        return settle(stored, deletes, self._engine_for).model_copy(update={"added": added})
+        rewritten = set[str]()
+        if merge.plan.rewrites == "own rows":  # Deleted rows may hold what is now private, too.
+            own = merge.files(role, of_all_sources=False).files
+            rewritten = {file.location for file in own if file.deletes} | deletes.keys()
+        settled = settle(stored, deletes, self._engine_for, rewritten)
+        return settled.model_copy(update={"added": added})
 
     def _measured(
         self,

@@ -49,10 +49,13 @@ class Fitting:
         staged: StagedChanges,
         unhashed: Collection[str],
         agreed: Mapping[str, tuple[Scale, ...]] | None = None,
+        unconverted: Collection[str] = (),
     ) -> None:
-        """`agreed` is for a session with part of the table: the scales that all of it needs."""
+        """The last two are for a session with part of the table, and say what all of it needs:
+        its scales, and the columns whose old values must be kept, as some do not fit the new type.
+        """
         self._session, self._ledger, self._unhashed = session, ledger, unhashed
-        self._agreed = agreed
+        self._agreed, self._unconverted = agreed, unconverted
         self.digits: dict[str, ColumnDigits] = {}
         """With `agreed`, for each column that has scales."""
         self.layout, self.staged = layout, staged
@@ -74,6 +77,11 @@ class Fitting:
     @property
     def carries_values(self) -> bool:
         return any(carried.values for carried in self._carried)
+
+    def frees_rows(self) -> bool:
+        """Whether rows that an earlier scale kept out may fit the new one. Ask before writing."""
+        is_rescaled = self.rescaled and not self.staged.is_full
+        return bool(is_rescaled and crowded_columns(self._session, self.layout))
 
     def write_carried(self) -> None:
         for carried in self._carried:
@@ -103,7 +111,9 @@ class Fitting:
             misfit = self._carrier.find_misfit(carried, column)
             if misfit and column.type.numbers is not None and not self.layout.target.quarantine:
                 raise misfit
-            self.converted[column.name] = misfit is None
+            self.converted[column.name] = (
+                misfit is None and column.name.lower() not in self._unconverted
+            )
             self._carried.append(replace(carried, column=column))
         return column
 

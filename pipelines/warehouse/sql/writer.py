@@ -22,12 +22,13 @@ DeleteCheck = Callable[[Mirror, Counts], None]
 def write_rows(load: Load, apply: str, check_deletes: DeleteCheck) -> Applied:
     version, staged = load.changes.version + 1, load.staged
     session, tables = load.session, load.relations.holding_rows(apply)
+    mode = MODES[load.layout.target.mode](load)
     if staged.is_full and not any(
         session.has_rows(t, load.own.sql, load.own.parameters) for t in tables
     ):
+        check_deletes(mode, {"inserted": staged.kept_count})
         load.insert_rows(tables[0])  # A first load has nothing to compare with.
         return Applied(version, inserted=staged.kept_count)
-    mode = MODES[load.layout.target.mode](load)
     counts = find_outcomes(load, mode)
     check_deletes(mode, counts)
     if apply == "deferred":

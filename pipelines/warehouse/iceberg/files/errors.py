@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -32,19 +33,32 @@ def translated(label: str, properties: Mapping[str, object]) -> Iterator[None]:
     except RingsyncError:
         raise
     except Exception as error:
-        library = type(error).__module__.partition(".")[0]
-        if library not in _LIBRARIES and not isinstance(error, OSError | pa.ArrowInvalid):
-            raise
-        raise failure(label, error, properties) from None
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        # PyIceberg refuses many settings with a plain ValueError.
+        origin = (
+            frame.f_globals["__name__"] if type(error) is ValueError else type(error).__module__
+        )
+        if origin.partition(".")[0] in _LIBRARIES or isinstance(error, OSError | pa.ArrowInvalid):
+            raise _failure(label, error, properties) from None
+        raise
 
 
-def failure(label: str, error: Exception, properties: Mapping[str, object]) -> WarehouseError:
+def _failure(label: str, error: Exception, properties: Mapping[str, object]) -> WarehouseError:
     kind, text = type(error).__name__, re.sub(r"(://)[^/\s]*@", r"\1", str(error))
-    for key, value in properties.items():
-        if _SECRET_KEY.search(key) and not key.endswith(("uri", "url")) and value:
-            text = text.replace(str(value), "...")
+    for secret in _secrets(properties):
+        text = text.replace(secret, "...")
     if _PASSING.search(kind) or _NETWORK.search(text):
         message = "the Iceberg catalog or its storage failed. Check warehouse.iceberg, or try again"
         return WarehouseUnavailableError(f"{label}: {message}.\n  {kind}: {text}")
     message = "the Iceberg catalog or its storage refused. Check warehouse.iceberg and its rights"
     return WarehouseError(f"{label}: {message}.\n  {kind}: {text}")
+
+
+def _secrets(properties: Mapping[str, object]) -> Iterator[str]:
+    for key, value in properties.items():
+        if isinstance(value, Mapping):
+            yield from _secrets(value)
+        elif key.endswith(("uri", "url")):
+            yield from filter(None, [str(value).partition("?")[2].rstrip("/")])
+        elif value and _SECRET_KEY.search(key):
+            yield str(value)

@@ -15,11 +15,13 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.table import Table
 
 from bulk_io.engines import REQUESTS_AT_ONCE, ThreadEngine
+from pipelines.warehouse.errors import WarehouseError, WarehouseUnavailableError
 from pipelines.warehouse.iceberg.files.errors import translated
 
 CODEC, FILE_BYTES = "write.parquet.compression-codec", "write.target-file-size-bytes"
 WRITING = {CODEC: "snappy", FILE_BYTES: str(128 * 2**20)}
 """The table's properties that say how its files are written, as a new one gets them."""
+_CODECS = ("snappy", "zstd", "gzip", "brotli", "uncompressed")
 _OUR_NAME = re.compile(r"ringsync-(?P<table>\w{8})-(?P<source>\w{8})-v(?P<version>\d+)-.+")
 
 
@@ -43,6 +45,8 @@ class Storage:
     @classmethod
     def of(cls, table: Table, source: str, version: int) -> Storage:
         places, settings = table.location_provider(), WRITING | table.properties
+        if (codec := settings[CODEC].lower()) not in _CODECS:
+            raise _unusable(table, CODEC, f"one of {', '.join(_CODECS)}")
         return cls(
             PyArrowFileIO(dict(table.io.properties)),
             source,
@@ -50,8 +54,8 @@ class Storage:
             table.metadata.table_uuid.hex[:8],
             places.data_path,
             places.metadata_path,
-            settings[CODEC].replace("uncompressed", "none"),
-            int(settings[FILE_BYTES]),
+            codec.replace("uncompressed", "none"),
+            number_in(settings, FILE_BYTES, table),
         )
 
     def reaching(self) -> AbstractContextManager[None]:
@@ -63,7 +67,14 @@ class Storage:
         return f"{folder}/ringsync-{origin}-{uuid4().hex}{ending}"
 
     def open(self, location: str) -> Any:
-        return self.io.new_input(location).open()
+        try:
+            return self.io.new_input(location).open()
+        except FileNotFoundError:
+            raise WarehouseUnavailableError(
+                f"{self.source}: {location} is gone. If another engine has just compacted the "
+                "table and expired its snapshots, try again. If this comes again, the file is "
+                "lost: restore it, or drop the table to load it afresh."
+            ) from None
 
     def create(self, location: str) -> Any:
         return self.io.new_output(location).create(overwrite=True)
@@ -101,6 +112,12 @@ class Storage:
         return self.io.fs_by_scheme(scheme, host), path
 
 
+def number_in(settings: Mapping[str, str], key: str, table: Table) -> int:
+    if not re.fullmatch("[0-9]+", text := settings[key].strip()):
+        raise _unusable(table, key, "a whole number, with no unit")
+    return int(text)
+
+
 def file_name(location: str) -> str:
     return location.rpartition("/")[2]
 
@@ -111,3 +128,7 @@ def is_ours(location: str) -> bool:
 
 def _digest(source: str) -> str:
     return hashlib.sha256(source.encode()).hexdigest()[:8]
+
+
+def _unusable(table: Table, key: str, wanted: str) -> WarehouseError:
+    return WarehouseError(f"The property {key} of {'.'.join(table.name())} must be {wanted}.")

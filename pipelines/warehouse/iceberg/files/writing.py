@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,12 @@ class NewFile(BaseModel):
     offsets: list[int] = []
     deletes_from: str | None = None
     """Set if it lists the deleted positions of that data file."""
+
+    def without_bounds(self, fields: Container[int | None]) -> NewFile:
+        lower, upper = (
+            {n: b for n, b in side.items() if n not in fields} for side in (self.lower, self.upper)
+        )
+        return self.model_copy(update={"lower": lower, "upper": upper})
 
     def for_manifest(self, spec_id: int, sort_order_id: int | None) -> DataFile:
         is_data = self.deletes_from is None

@@ -68,24 +68,34 @@ def of_source(choose: Chooser, name: TargetName) -> Chooser:
 
 
 class Deadline(NamedTuple):
-    """Picks the rows whose time has come. It also picks the next, whose time the ledger notes."""
+    """The time at which a TTL or `keep` removes a row."""
 
     column: str
     seconds: int
     unless: str | None = None
     """Rows in which this column is set do not count."""
 
-    def __call__(self, group: RowGroup) -> Mask:
-        if self.column not in group or (times := group[self.column]).null_count == group.rows:
-            return np.zeros(group.rows, np.bool_)
-        counts = group.present & mask(times.is_valid())
+    def times(self, group: RowGroup) -> tuple[Mask, np.ndarray]:
+        """The rows that have one, and how many microseconds each lies ahead."""
+        counts = group.present & mask(group[self.column].is_valid())
         if self.unless and self.unless in group:
             counts &= mask(group[self.unless].is_null())
-        microseconds = times.cast(pa.int64()).fill_null(0).to_numpy()
-        due: Mask = counts & (microseconds <= self.seconds * 10**6)
-        if len(later := np.flatnonzero(counts & ~due)):
-            due[later[microseconds[later].argmin()]] = True
-        return due
+        microseconds = group[self.column].cast(pa.int64()).fill_null(0).to_numpy()
+        return counts, microseconds - self.seconds * 10**6
+
+
+def _with_deadlines(chosen: Mask, group: RowGroup, deadlines: Sequence[Deadline]) -> Mask:
+    """Adds the rows whose time has come, and the next one, whose time the ledger is to note.
+
+    That one is among the rows that nothing else reaches, since any other may be about to go.
+    """
+    found = [deadline.times(group) for deadline in deadlines if deadline.column in group]
+    for counts, ahead in found:
+        chosen |= counts & (ahead <= 0)
+    for counts, ahead in found:
+        if len(later := np.flatnonzero(counts & ~chosen)):
+            chosen[later[ahead[later].argmin()]] = True
+    return chosen
 
 
 @dataclass(frozen=True)
@@ -109,8 +119,6 @@ class ReachedRows:
         if ranges := [tokens for tokens in self.ranges if meets(tokens, group.bounds)]:
             chosen |= mask(within(group["_token"].combine_chunks(), ranges, self.partitioner))
             needs_values = True
-        for deadline in self.deadlines:
-            chosen |= deadline(group)
         chosen |= _has_token_of(group, self.partitions)
         if (named := _has_key_of(group, self.keys)).any():
             chosen |= named
@@ -119,7 +127,7 @@ class ReachedRows:
                 pc.any(pc.is_in(self.write_times, times.combine_chunks())).as_py() is True
             )
             needs_values = needs_values or bool(_has_key_of(group, self.patched).any())
-        return Choice(chosen, needs_values)
+        return Choice(_with_deadlines(chosen, group, self.deadlines), needs_values)
 
 
 @dataclass(frozen=True)
@@ -131,15 +139,15 @@ class ReachedEvents:
     deadlines: Sequence[Deadline]
 
     def __call__(self, group: RowGroup) -> Choice:
-        chosen, near = np.zeros(group.rows, np.bool_), _near(self.staged, group)
+        chosen, staged = np.zeros(group.rows, np.bool_), near(self.staged, group)
         for column in ("event_id", "_group"):
-            if len(values := near[column].drop_null()):
+            if len(values := staged[column].drop_null()):
                 chosen |= mask(pc.is_in(group[column], values.combine_chunks()))
         if len(self.write_times):
             chosen |= mask(pc.is_in(group["written_at"], self.write_times))
         for deadline in self.deadlines:  # An event with no such time goes by its write time.
-            chosen |= deadline(group) | mask(group[deadline.column].is_null())
-        return Choice(chosen)
+            chosen |= mask(group[deadline.column].is_null())
+        return Choice(_with_deadlines(chosen, group, self.deadlines))
 
 
 def keys_in(rows: pa.Table, clustering: str) -> pa.Table:
@@ -148,7 +156,8 @@ def keys_in(rows: pa.Table, clustering: str) -> pa.Table:
     return pa.table({"_token": rows["_token"], "key": pc.binary_join_element_wise(*parts)})
 
 
-def _near(rows: pa.Table, group: RowGroup) -> pa.Table:
+def near(rows: pa.Table, group: RowGroup) -> pa.Table:
+    """Those whose tokens the group may have."""
     lowest, highest = group.bounds
     if lowest is None or highest is None or not rows.num_rows:
         return rows
@@ -158,14 +167,14 @@ def _near(rows: pa.Table, group: RowGroup) -> pa.Table:
 
 def _has_token_of(group: RowGroup, wanted: pa.Table) -> Mask:
     found = np.zeros(group.rows, np.bool_)
-    if not (near := _near(wanted, group)).num_rows:
+    if not (some := near(wanted, group)).num_rows:
         return found
     stored = group["_token"]
     tokens = stored.to_numpy() if stored.type == pa.int64() else None
     if tokens is None or (tokens[1:] < tokens[:-1]).any():
-        return mask(pc.is_in(stored, near["_token"].combine_chunks()))
+        return mask(pc.is_in(stored, some["_token"].combine_chunks()))
     # In our own files they are sorted, and most of the time few of them are wanted.
-    sought = pc.unique(near["_token"]).to_numpy()
+    sought = pc.unique(some["_token"]).to_numpy()
     ends = np.searchsorted(tokens, sought, "right")
     lengths = ends - np.searchsorted(tokens, sought, "left")
     found[np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum())] = True
@@ -176,6 +185,6 @@ def _has_key_of(group: RowGroup, wanted: pa.Table) -> Mask:
     found = _has_token_of(group, wanted)
     if found.any():
         stored = group.select(found, ["_token", "_partition_key", "_clustering_key"])
-        keys = _near(wanted, group)["key"].combine_chunks()
+        keys = near(wanted, group)["key"].combine_chunks()
         found[found] = mask(pc.is_in(keys_in(stored, "_clustering_key")["key"], keys))
     return found

@@ -31,7 +31,7 @@ from pipelines.warehouse.iceberg.merging.plan import Merged, MergeTask, Plan, Pu
 from pipelines.warehouse.iceberg.merging.staged import Footer, read_footers
 from pipelines.warehouse.iceberg.tables.ledgers import other_ledgers
 from pipelines.warehouse.iceberg.tables.target_tables import TargetTables
-from pipelines.warehouse.migrate.lineage import loaded_names, renames
+from pipelines.warehouse.migrate.lineage import SetAside, loaded_names, renames
 from pipelines.warehouse.migrate.scales import ColumnDigits
 from pipelines.warehouse.model import ChangeSet, Ledger
 
@@ -39,7 +39,7 @@ _STAGED_PARTS = ("rows", "dirty", "patched", "events", "backed_up")
 _KEYS_SHARE = 1 / 16
 """What reading a file's keys costs, beside holding all of it in memory."""
 _EXPANSION = 2
-_MOST_PLANS = 4
+_MOST_PLANS = 5
 
 
 class Merge:
@@ -63,14 +63,18 @@ class Merge:
         # Its figures are of the whole table, and a task has only some rows.
         unmeasured = before and before.model_copy(update={"left": None})
         self._ledger = Ledger(ledger.version, layout=unmeasured)
+        self._is_dropping = False
         self._make_plan(None, {})
 
     def run(self, purpose: Purpose = "write") -> list[Merged]:
         extras: dict[str, pa.DataType] = {}
         for _ in range(_MOST_PLANS):
             results = self._run_tasks(replace(self.plan, purpose=purpose))
-            if not (unplanned := {n: t for each in results for n, t in each.unplanned.items()}):
+            unplanned = {name: kind for each in results for name, kind in each.unplanned.items()}
+            is_dropping = any(each.drops_columns for each in results)
+            if not (unplanned or is_dropping):
                 return results
+            self._is_dropping |= is_dropping
             self.discard(results)
             planned, scales = self.plan.schemas["public"].names, self.plan.scales
             extras |= {name: kind for name, kind in unplanned.items() if name not in planned}
@@ -106,7 +110,7 @@ class Merge:
         is_dropping = changes.is_full and bool(spare and spare - loaded_names(layout, self._others))
         rewrites: Rewrites = "changed rows"
         columns, renamed = {**present, **wanted, **extras}, {}
-        if is_retyped or is_dropping:
+        if is_retyped or is_dropping or self._is_dropping:
             rewrites = "all rows"
             if changes.is_full:  # The tasks say which of the others still hold values.
                 columns, renamed = {**wanted, **extras}, renames(layout, before, present)
@@ -120,6 +124,7 @@ class Merge:
             self._others if changes.is_full or scales or not self._is_settled else (),
             schemas | {"public": arrow_schema(self.schema)},
             scales,
+            {aside.column for aside in map(SetAside.parse, extras.keys() - present) if aside},
             rewrites,
             is_loaded=is_loaded,
             is_settled=self._is_settled,

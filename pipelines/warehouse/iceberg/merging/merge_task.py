@@ -22,7 +22,7 @@ from pipelines.warehouse.iceberg.merging.plan import Merged, MergeTask
 from pipelines.warehouse.iceberg.merging.reach import reached, staged_parts
 from pipelines.warehouse.iceberg.merging.workspace import Workspace, open_workspace
 from pipelines.warehouse.migrate.execution import Migration
-from pipelines.warehouse.migrate.fitting import Fitting, crowded_columns
+from pipelines.warehouse.migrate.fitting import Fitting
 from pipelines.warehouse.migrate.privacy import PrivacyChanges
 from pipelines.warehouse.migrate.replacement import Replacement
 from pipelines.warehouse.model import Applied, ChangeSet
@@ -83,19 +83,25 @@ class _Merge:
         changes = self._fill(parts, picked)
         staged = stage(session, self._layout, changes, ledger.layout)
         privacy = PrivacyChanges(session, self._layout, ledger, staged)
-        fitting = Fitting(session, self._layout, ledger, staged, privacy.unhashed, plan.scales)
+        fitting = Fitting(
+            session, self._layout, ledger, staged, privacy.unhashed, plan.scales, plan.unconverted
+        )
         if plan.purpose == "count digits":
             return Merged(digits=fitting.digits)
-        is_rescaled = fitting.rescaled and not changes.is_full
-        merged.frees_rows = bool(is_rescaled and crowded_columns(session, self._layout))
+        merged.frees_rows = fitting.frees_rows()
         completed = patches.table_for_completed(session, fitting.layout, staged)
         gaps = GapRecorder(session, self._layout, changes, staged)
         replacement = Replacement(session, self._target.name)
         migration = Migration(session, ledger, privacy, fitting, replacement)
         columns, side_tables = migration.alter_tables(), migration.add_side_tables()
-        planned = columns_of(plan.schemas["public"]).items()
-        if unplanned := dict(session.columns(self._relations.public).items() - planned):
+        planned, needed = (
+            columns_of(plan.schemas["public"]),
+            session.columns(self._relations.public),
+        )
+        if unplanned := {name: kind for name, kind in needed.items() if planned.get(name) != kind}:
             return Merged(unplanned=unplanned)
+        if planned.keys() - needed.keys() and plan.rewrites != "all rows":
+            return Merged(drops_columns=True)
 
         fitting.write_carried()
         merged.before = count_rows(session, self._target.name, self._target.mode)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -35,6 +35,8 @@ class Plan:
     """By role, what the files are to have."""
     scales: Mapping[str, tuple[Scale, ...]] | None = None
     """Set once the stored or the usual ones have turned out not to do."""
+    unconverted: Collection[str] = ()
+    """The columns of which some task must set old values aside."""
     rewrites: Rewrites = "changed rows"
     purpose: Purpose = "write"
     is_loaded: bool = True
@@ -70,6 +72,8 @@ class Merged:
     applied: Applied = field(default_factory=lambda: Applied(0))
     unplanned: dict[str, pa.DataType] = field(default_factory=dict)
     """The columns that it needs, and that the plan lacks or types otherwise. It wrote nothing."""
+    drops_columns: bool = False
+    """Some that the plan keeps for other sources, and that are private. It wrote nothing."""
     digits: dict[str, ColumnDigits] = field(default_factory=dict)
     added: dict[str, list[NewFile]] = field(default_factory=dict)
     deleted: dict[str, dict[str, BitMap]] = field(default_factory=dict)

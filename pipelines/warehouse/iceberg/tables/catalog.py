@@ -20,7 +20,7 @@ from pyiceberg.table import Table
 from pyiceberg.table.sorting import UNSORTED_SORT_ORDER, SortOrder
 
 from pipelines.config.iceberg import IcebergConfig
-from pipelines.warehouse.iceberg.files.errors import failure, translated
+from pipelines.warehouse.iceberg.files.errors import translated
 from pipelines.warehouse.sql.names import Relation
 
 _NO_SUCH_TABLE = (NoSuchTableError, NoSuchNamespaceError)
@@ -106,10 +106,7 @@ def open_lake(config: IcebergConfig, label: str, *, writes: bool = False) -> Ite
             if file and not (file.exists() and file.stat().st_size and not writes):
                 file.parent.mkdir(parents=True, exist_ok=True)
                 first_use.enter_context(FileLock(f"{file}.lock"))  # Opening creates its tables.
-            try:
-                catalog = load_catalog(config.catalog, **config.properties)
-            except ValueError as error:
-                raise failure(label, error, config.properties) from None
+            catalog = load_catalog(config.catalog, **config.properties)
         stack.callback(catalog.close)
         yield Lake(catalog, label)
 

@@ -6,6 +6,7 @@ Properties commit with the rows, and outlast the compaction and the clean-up of 
 from __future__ import annotations
 
 import base64
+import re
 import zlib
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from bulk_io.errors import UsageError
 from pipelines.rows.stored_layout import StoredLayout
 from pipelines.rows.target import TargetName
 from pipelines.warehouse.gaps import Gap, GapReport
@@ -106,4 +108,11 @@ def _parsed(text: str) -> StoredLedger:
 
 
 def _texts(properties: Mapping[str, str]) -> dict[str, str]:
-    return {k.removeprefix(_PREFIX): v for k, v in properties.items() if k.startswith(_PREFIX)}
+    texts = {k.removeprefix(_PREFIX): v for k, v in properties.items() if k.startswith(_PREFIX)}
+    for source, text in texts.items():
+        if not re.match("[0-9]+:[0-9]+:.", text):
+            raise UsageError(
+                f"{source}: the property {property_of(source)} of its table is no ledger. "
+                "Remove that property, and the next sync is a full load."
+            )
+    return texts

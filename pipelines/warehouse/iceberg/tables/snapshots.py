@@ -122,9 +122,29 @@ class SnapshotWriter:
                         self._changed.add_file(file, schema, spec)
                         self._removes |= content == ManifestContent.DELETES
                     elif file.file_path in removed:
-                        writer.delete(entry)
+                        writer.delete(_without_values(entry))
                         self._changed.remove_file(file, schema, spec)
                         self._removes = True
                     else:
                         writer.existing(entry)
             yield writer.to_manifest_file()
+
+
+def _without_values(entry: ManifestEntry) -> ManifestEntry:
+    """A removed file stays listed for as long as its manifest does. Its bounds may be private."""
+    if (file := entry.data_file).content != DataFileContent.DATA:
+        return entry
+    facts = (
+        "content",
+        "file_path",
+        "file_format",
+        "partition",
+        "record_count",
+        "file_size_in_bytes",
+    )
+    return ManifestEntry.from_args(
+        status=entry.status,
+        sequence_number=entry.sequence_number,
+        file_sequence_number=entry.file_sequence_number,
+        data_file=DataFile.from_args(**{fact: getattr(file, fact) for fact in facts}),
+    )

@@ -92,6 +92,11 @@ class IcebergTable:
         except ForeignTypeError as error:
             raise self._unusable(f"has {error}", "Drop that column") from None
 
+    def require_columns(self, names: Iterable[str], remedy: str) -> None:
+        for name in names:
+            if name not in self.schema.names:
+                raise self._unusable(f"has no column {name}", f"{remedy}, or drop the table")
+
     def storage(self, version: int) -> Storage:
         return Storage.of(self.raw, self._source, version)
 

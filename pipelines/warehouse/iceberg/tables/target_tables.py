@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+import pyarrow as pa
 from pydantic import BaseModel
 from pyiceberg.schema import Schema
 from pyiceberg.table.sorting import NullOrder, SortField, SortOrder
@@ -26,6 +27,7 @@ from pipelines.warehouse.iceberg.files.types import (
     Columns,
     columns_of,
     evolved,
+    field_id,
     labels,
     stored_types,
 )
@@ -138,6 +140,11 @@ class TargetTables:
             )
             raise not_ours(self.name, relation, adoption if MARK in table.properties else "")
 
+    def require_keys(self) -> None:
+        """A full load restores any other column, but could not match rows without these."""
+        for role, table in self.tables.items():
+            table.require_columns(KEY_COLUMNS[: 1 if role == "changelog" else None], "Restore it")
+
     def create(self, layout: Layout) -> None:
         """Those that are missing, with no rows. Side tables also get the columns that they lack."""
         for role, columns in _wanted(layout).items():
@@ -165,7 +172,7 @@ class TargetTables:
                 role=role,
                 table_uuid=str(table.raw.metadata.table_uuid),
                 serial=_published(table) + 1,
-                changes=changes[role],
+                changes=self._without_values(table, changes[role]),
             )
             for role, table in self.tables.items()
             if role != "public" and role in changes
@@ -221,6 +228,16 @@ class TargetTables:
         with suppress(OSError):
             self.tables[role].storage(0).delete(locations)
 
+    def _without_values(self, table: IcebergTable, changes: FileChanges) -> FileChanges:
+        """Old metadata keeps what is pending, and an erasure cannot reach into that."""
+        harmless = ("_token", self.name.tenant_column)
+        texts = (f for f in table.schema if f.type in (pa.string(), pa.binary()))
+        hidden = {field_id(field) for field in texts if field.name not in harmless}
+        added, settled = (
+            [f.without_bounds(hidden) for f in fs] for fs in (changes.added, changes.settled)
+        )
+        return changes.model_copy(update={"added": added, "settled": settled})
+
     def _without_settling(self, table: IcebergTable, changes: FileChanges) -> FileChanges:
         """The positions that they name are gone. A full load finds those rows again."""
         if changes.replaces_all:
@@ -246,6 +263,8 @@ class TargetTables:
         order = SortOrder(SortField(token, IdentityTransform(), null_order=NullOrder.NULLS_LAST))
         properties = {"format-version": "2", MARK: str(relation), **WRITING, **TIDYING, **RETENTION}
         created = self.lake.create(relation, schema, properties, order)
+        if created.current_snapshot():  # The fence was checked while there was no such table.
+            raise ConflictError(f"{self.name.source}: another run has just created {relation}.")
         self._note(role, IcebergTable(created, relation, self.name.source))
 
 

@@ -11,7 +11,7 @@ from pyiceberg.manifest import read_manifest_list
 from pyiceberg.table.snapshots import Snapshot
 
 from bulk_io.engines import REQUESTS_AT_ONCE, ThreadEngine
-from pipelines.warehouse.iceberg.files.storage import file_name
+from pipelines.warehouse.iceberg.files.storage import file_name, number_in
 from pipelines.warehouse.iceberg.tables.table import IcebergTable
 
 _MOST_AGE, _FEWEST_KEPT = (
@@ -33,8 +33,8 @@ def tidy(
     """
     if not deletes_files(table):
         return
-    settings, storage = RETENTION | dict(table.properties), table.storage(0)
-    age, fewest = (int(settings[_MOST_AGE]), int(settings.get(_FEWEST_KEPT, 1)))
+    settings, storage = {_FEWEST_KEPT: "1", **RETENTION, **table.properties}, table.storage(0)
+    age, fewest = (number_in(settings, key, table.raw) for key in (_MOST_AGE, _FEWEST_KEPT))
     age, fewest = (age, fewest) if keeps_past else (-1, 1)
     expired = _superseded(table, age, fewest) if _superseded(table, age * _GRACE, fewest) else []
     if not (expired or sweeps):
@@ -60,7 +60,7 @@ def _superseded(table: IcebergTable, age: float, fewest: int) -> list[Snapshot]:
     snapshots = sorted(metadata.snapshots, key=lambda each: each.sequence_number or 0)
     return [
         snapshot
-        for snapshot, later in pairwise(snapshots[: len(snapshots) - max(fewest, 1) + 1])
+        for snapshot, later in pairwise(snapshots[: max(len(snapshots) - max(fewest, 1) + 1, 0)])
         if (age < 0 or later.timestamp_ms <= limit) and snapshot.snapshot_id not in named
     ]
 

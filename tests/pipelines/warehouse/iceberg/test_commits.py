@@ -6,15 +6,15 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import CommitFailedException, CommitStateUnknownException
 from pyiceberg.types import UUIDType
 
-from bulk_io.errors import UsageError
+from bulk_io.errors import RingsyncError, UsageError
 from pipelines.rows.target import TargetName
-from pipelines.warehouse.errors import OutcomeUnknownError, WarehouseError
+from pipelines.warehouse.errors import FenceLostError, OutcomeUnknownError, WarehouseError
 from pipelines.warehouse.iceberg.load import Loading
 from pipelines.warehouse.iceberg.tables.target_tables import TargetTables
 from pipelines.warehouse.model import Applied
-from tests.pipelines.warehouse.iceberg.test_files import files_of
+from tests.pipelines.warehouse.iceberg.test_files import files_of, tenants
 from tests.pipelines.warehouse.test_drift import drift
-from tests.support.loading import ORDERS, Loader, event, table
+from tests.support.loading import Loader, event, table
 
 ROWS = [(p, 0, "v") for p in range(100)]
 
@@ -140,12 +140,7 @@ def test_a_compaction_that_began_before_a_sync_is_refused(iceberg_loader, java_i
 
 @pytest.mark.parametrize("deletes", [False, True])
 def test_a_tenant_that_commits_in_between(iceberg_loader, before_commit, deletes):
-    a, b = (
-        iceberg_loader(
-            ORDERS.replace("shop", k), f"{k}.orders", name=TargetName(f"{k}.orders", "s.t", "k")
-        )
-        for k in "ab"
-    )
+    a, b = tenants(iceberg_loader)
     for each in (a, b):
         each.load(ROWS)
     for p in range(100, 108):  # Until their rows share a file.
@@ -190,6 +185,10 @@ def test_a_write_during_a_full_load_is_not_vouched_for(iceberg_loader, before_co
     [
         (lambda t: t.update_spec().add_identity("c").commit(), "has been partitioned"),
         (lambda t: t.update_schema().add_column("u", UUIDType()).commit(), "u of the type uuid"),
+        (
+            lambda t: t.update_schema().rename_column("_partition_key", "k").commit(),
+            "no column _part",
+        ),
     ],
 )
 def test_a_table_that_cannot_be_written_any_more_is_refused(iceberg_loader, change, message):
@@ -244,3 +243,60 @@ def test_an_error_of_the_storage_shows_no_secret(iceberg_on, tmp_path):
     with pytest.raises(WarehouseError, match=r"warehouse\.iceberg") as refusal:
         lake.check(["shop"])
     assert "s3cr3t" not in str(refusal.value)
+
+
+def test_a_first_run_is_fenced_by_a_table_that_appears_meanwhile(iceberg_loader, monkeypatch):
+    orders, original = iceberg_loader(), TargetTables.create
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(TargetTables, "create", original)
+        orders.load([(1, 0, "newer")])
+        original(*arguments)
+
+    monkeypatch.setattr(TargetTables, "create", overtaken)
+    with pytest.raises(FenceLostError):
+        orders.load([(1, 0, "stale")])
+    assert orders.select() == [(1, 0, "newer")]
+
+
+def test_drift_that_another_tenant_notes_during_a_full_load_stays(iceberg_loader, before_commit):
+    a, b = tenants(iceberg_loader)
+    for each in (a, b):
+        each.load(ROWS)
+    before_commit(
+        lambda: (a.warehouse.table("s.t").delete("k = 'a.orders' and p < 50"), b.load(ROWS))
+    )
+    a.load(ROWS)
+    assert drift(a)
+    assert (a.load(ROWS).inserted, drift(a), drift(b)) == (50, None, None)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("write.parquet.compression-codec", "lzo"),
+        ("write.target-file-size-bytes", "128MB"),
+        ("ringsync.ledger.shop.orders", ""),
+    ],
+)
+def test_a_property_that_cannot_be_used_is_named(iceberg_loader, key, value):
+    orders = iceberg_loader()
+    orders.load(ROWS)
+    orders.warehouse.table("shop.orders").transaction().set_properties(
+        {key: value}
+    ).commit_transaction()
+    with pytest.raises(RingsyncError, match=f"property {key} of"):
+        orders.sync(dirty=[(1,)])
+
+
+def test_a_lost_file_is_named(iceberg_loader):
+    orders = iceberg_loader()
+    orders.load(ROWS)
+    next(orders.directory.glob("lake/**/*.parquet")).unlink()
+    with pytest.raises(WarehouseError, match=r"parquet is gone.*drop the table"):
+        orders.load(ROWS)
+
+
+def test_a_property_that_pyiceberg_refuses_is_no_traceback(iceberg_on):
+    with pytest.raises(WarehouseError, match="'5s'"):
+        iceberg_on("iceberg on s3", s3={"connect-timeout": "5s"}).check(["shop"])

@@ -24,6 +24,7 @@ def config_of(tmp_path):
         "{}",
         "{warehouse: lake}",
         "{type: SQL}",
+        "{type: sql, uri: 'sqlite:///catalog.db'}",
         "{uri: 'sqlite:///catalog.db', type: sql, warehouse: ./lake/}",
     ],
 )
@@ -55,6 +56,8 @@ def test_properties_go_to_pyiceberg_and_into_no_message(config_of):
         ("{uri: 'sqlite://'}", "must name a file"),
         ("{warehouse: 'file://lake'}", "three slashes"),
         ("{warehouse: 'a#b'}", "Avoid"),
+        ("{warehouse: 'foo://x'}", "must be a path, or start with"),
+        ("{warehouse: 's3://key:s/cret@bucket'}", "takes no credentials"),
         ("lake", "expected keys and values"),
     ],
 )

@@ -7,8 +7,10 @@ from random import Random
 import pyarrow.parquet as pq
 import pytest
 
+from pipelines.rows.target import TargetName
+from pipelines.warehouse.iceberg.tables.ledgers import unpacked
 from tests.pipelines.rows.test_types import HARD_VALUES
-from tests.support.loading import _plain, table
+from tests.support.loading import ORDERS, _plain, event, table
 
 ROWS = [(p, 0, f"value {p}") for p in range(400)]
 
@@ -17,6 +19,12 @@ def files_of(loader, name="shop.orders"):
     """Each data file's path, with those of its deletes."""
     tasks = loader.warehouse.table(name).scan().plan_files()
     return {task.file.file_path: [file.file_path for file in task.delete_files] for task in tasks}
+
+
+def tenants(loader):
+    """Two that share the table s.t, whose column k names them."""
+    names = [TargetName(f"{keyspace}.orders", "s.t", "k") for keyspace in "ab"]
+    return [loader(ORDERS.replace("shop.orders", n.source), n.source, name=n) for n in names]
 
 
 def on_disk(loader):
@@ -115,13 +123,42 @@ def test_old_snapshots_and_our_orphans_go_and_nothing_else(iceberg_loader):
     assert len(list(path.parent.with_name("metadata").glob("*-list.avro"))) == 2
 
 
-def test_a_column_that_becomes_private_leaves_the_files(iceberg_loader):
-    orders = iceberg_loader(table("v text, w text"))
-    rows = [{"p": p, "c": 0, "v": "v", "w": "secret"} for p in range(5)]
-    orders.load(rows)
-    orders.rules(exclude=("w",))
-    assert orders.load(rows).unchanged == 5
-    assert all("w" not in pq.read_schema(local(file)).names for file in files_of(orders))
+@pytest.mark.parametrize("rule", ["exclude", "hash"])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_value_that_becomes_private_leaves_files_and_manifests(iceberg_loader, rule, is_shared):
+    orders, other = tenants(iceberg_loader) if is_shared else (iceberg_loader(), None)
+    orders.load([(1, 0, "zz secret"), (2, 0, "zz secret")])
+    if other:
+        other.load(ROWS)
+        for p in range(8):  # Until their rows share a file.
+            other.sync([(1000 + p, 0, "v")])
+    orders.sync(dirty=[(2,)])
+    orders.rules(**{rule: ("v",)})
+    orders.load([(1, 0, "zz secret")])
+
+    lake = orders.warehouse.table(orders.target.name.into or "shop.orders")
+    manifests = lake.current_snapshot().manifests(lake.io)
+    listed = [e.data_file for m in manifests for e in m.fetch_manifest_entry(lake.io, False)]
+    stored = [pq.read_table(local(t.file.file_path)).to_pylist() for t in lake.scan().plan_files()]
+    assert "secret" not in repr([stored, [dict(file.upper_bounds or {}) for file in listed]])
+    assert ("v" in lake.schema().column_names) == (rule == "hash")
+
+
+def test_what_is_pending_holds_no_value(iceberg_loader):
+    orders = iceberg_loader(changelog=True)
+    orders.load([], events=[event("e", value='"secret"')])
+    pending = unpacked(orders.warehouse.table("shop.orders").properties["ringsync.pending"])
+    assert b".parquet" in pending and b"secret".hex().encode() not in pending
+
+
+def test_as_many_snapshots_stay_as_the_table_says(iceberg_loader):
+    orders = iceberg_loader()
+    orders.load(ROWS)
+    lake = orders.warehouse.table("shop.orders")
+    keys = ("history.expire.max-snapshot-age-ms", "history.expire.min-snapshots-to-keep")
+    lake.transaction().set_properties(dict(zip(keys, "07", strict=True))).commit_transaction()
+    counts = [orders.sync() and len(lake.refresh().snapshots()) for _ in range(7)]
+    assert counts == [2, 3, 4, 5, 6, 7, 7]
 
 
 def test_java_reads_hard_values_as_pyiceberg_does_and_compacts_them(iceberg_loader, java_iceberg):

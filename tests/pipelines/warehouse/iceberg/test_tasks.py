@@ -63,7 +63,6 @@ def test_a_random_history(duckdb_loader, iceberg_loader, settings, rules):
             options["replaced"] = [TokenRange(20, 30), TokenRange(70, 2**62)]
         if settings.get("changelog"):
             options["events"] = [event(str(p), _token=p) for p in random.sample(range(30), 8)]
-        is_patched = step % 3 == 2 and not settings.get("quarantine")
         patches = [{"p": r["p"], "c": r["c"], "v": "patched", "written": 99} for r in rows[:4]]
 
         def state(each, step=step, rows=rows, dirty=dirty, options=options, patches=patches):
@@ -84,9 +83,9 @@ def test_a_random_history(duckdb_loader, iceberg_loader, settings, rules):
             )
 
         wanted, found = map(state, both)
-        if wanted[-1] != found[-1]:  # The row that was to expire next is gone, which costs a look.
-            assert found[-1] < (wanted[-1] or 2**62)
-        assert found[:-1] == wanted[:-1], (step, is_patched)
+        # It may be that of a row which has gone since, which costs a look. It is never late.
+        assert (found[-1] or 2**62) <= (wanted[-1] or 2**62)
+        assert found[:-1] == wanted[:-1], step
 
 
 def test_all_files_get_the_scale_that_one_value_needs(iceberg_loader):
@@ -157,3 +156,30 @@ def test_gaps_are_judged_by_all_tasks_together(iceberg_loader):
 
 def _type_of(loader, column):
     return loader.warehouse.table("shop.orders").schema().find_type(column)
+
+
+@pytest.mark.parametrize("second", [[], [{"p": 2, "c": 0, "expires": NOW + 999, "whole": True}]])
+def test_the_row_after_the_next_to_expire_is_remembered(iceberg_loader, second):
+    orders = iceberg_loader()
+    orders.load([{"p": p, "c": 0, "expires": NOW + 10 * p, "whole": True} for p in (1, 2, 3)])
+    orders.sync(second, [(2,)], as_of=NOW + 15)
+    assert orders.ledger().layout.left.next_expiry == NOW + 30
+    orders.sync(as_of=NOW + 30)
+    assert orders.select("p") == [(2,)] * len(second)
+
+
+def test_old_values_are_set_aside_in_all_tokens_if_one_does_not_fit(duckdb_loader, iceberg_loader):
+    both = [make(table("n decimal"), mode="retain") for make in (duckdb_loader, iceberg_loader)]
+    for orders in both:
+        orders.load([{"p": p, "c": 0, "n": "1.25" if p == 199 else "1.5"} for p in range(200)])
+        orders.rules(types={"n": "number(5,1)"})
+        orders.load([])
+    assert [each.select("count(n), count(n__until_1)") for each in both] == [[(199, 200)]] * 2
+
+
+def test_rows_under_new_keys_are_no_losses_though_other_tasks_have_them(iceberg_loader):
+    orders, rows = iceberg_loader(), [(p, 0, "v") for p in range(2000)]
+    orders.load(rows)
+    orders.rules(hash=("p",))
+    changes = replace(orders.changes(rows, replaced=WHOLE_TABLE), max_deletes=0.5)
+    assert orders.warehouse.apply(orders.target, changes).inserted == 2000
