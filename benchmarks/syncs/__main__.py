@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.syncs", description=__doc__)
     parser.add_argument("--rows", type=int, default=3_000_000)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--syncs", type=int, default=100, help="before Iceberg is scanned")
+    parser.add_argument("--syncs", type=int, default=100, help="of Iceberg updates; 0 for none")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--nodes", nargs="+", type=int, choices=(1, 3), default=(1, 3))
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)

@@ -54,6 +54,8 @@ def into_iceberg(
         share = 100 * (new.cpu - idle.cpu) / (full.cpu - idle.cpu)
         results.judge("1% new rows, CPU", case, share, 10, 3, "%")
 
+        if not syncs:
+            return
         # In this process, since only their bytes and their outcome are measured.
         config, size, written = load_config(copy.file), sum(_sizes(copy).values()), []
         for version in range(syncs):

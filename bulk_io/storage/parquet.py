@@ -68,11 +68,11 @@ def parquet_writer(
 
 
 def _shrinks(values: pa.Array, codec: str) -> bool:
-    """By an eighth. Random ids do not, and trying takes longer than all else that writes them."""
+    """By a fifth. Random ids do not, and trying takes longer than all else that writes them."""
     if codec == "none" or not len(values := pa.concat_arrays([values[: _GLANCE_ROWS * 4]])):
         return True
     content = values.buffers()[-1]
-    return not content or len(pa.compress(content, codec)) < content.size * 7 / 8
+    return not content or len(pa.compress(content, codec)) < content.size * 4 / 5
 
 
 def _repeats(values: pa.Array) -> bool:

@@ -64,6 +64,11 @@ class DuckDbSession(Session):
                 columns = list(map(with_parsed_times, batch.columns, like))
                 yield pa.record_batch(columns, result.columns)
 
+    def stream_losslessly(self, sql: str) -> Iterator[pa.RecordBatch]:
+        """For a user's query. Otherwise a UHUGEINT wraps around, and a TIMETZ loses its zone."""
+        self.execute("SET SESSION arrow_lossless_conversion = true")
+        return self.stream(sql)
+
     def name(self, relation: Relation) -> str:
         # With the catalog, since a keyspace may be named like the file. Without it for our own
         # schema, so that views still work after the file is renamed.

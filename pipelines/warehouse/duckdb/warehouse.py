@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
+from typing import cast
 
 import duckdb
 import pyarrow as pa
@@ -68,12 +69,9 @@ class DuckDbWarehouse(SqlWarehouse):
             raise WarehouseError(f"{self.path} cannot be created. Check warehouse.duckdb.")
 
     def query(self, sql: str) -> Iterator[pa.RecordBatch]:
-        def select(session: Session) -> Iterator[pa.RecordBatch]:
-            # Otherwise a UHUGEINT wraps around, and a TIMETZ loses its zone.
-            session.execute("SET SESSION arrow_lossless_conversion = true")
-            return session.stream(sql)
-
-        return self._read("query", select)
+        return self._read(
+            "query", lambda session: cast(DuckDbSession, session).stream_losslessly(sql)
+        )
 
     def scrub(self, name: TargetName) -> list[Remnant]:
         """Deleted rows stay in a file's blocks, so what is left is copied to a new one."""

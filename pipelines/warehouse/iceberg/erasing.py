@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -28,16 +29,22 @@ from pipelines.warehouse.iceberg.files.reading import RowGroup
 from pipelines.warehouse.iceberg.files.types import evolved, stored_types
 from pipelines.warehouse.iceberg.merging.choosing import Choice, near, pick
 from pipelines.warehouse.iceberg.merging.settling import settle
-from pipelines.warehouse.iceberg.merging.workspace import Workspace, open_workspace
 from pipelines.warehouse.iceberg.tables import ledgers
 from pipelines.warehouse.iceberg.tables.catalog import Lake
 from pipelines.warehouse.iceberg.tables.table import FileChanges
-from pipelines.warehouse.iceberg.tables.target_tables import MARK, TargetTables, despite_conflicts
+from pipelines.warehouse.iceberg.tables.target_tables import (
+    TargetTables,
+    despite_conflicts,
+    is_marked,
+)
 from pipelines.warehouse.iceberg.tables.tidying import deletes_files
 from pipelines.warehouse.model import Applied, ChangeSet, ErasedPartitions, Erasing, Remnant
 from pipelines.warehouse.sql.dialect import ICEBERG
 from pipelines.warehouse.sql.ledger import fence_lost
 from pipelines.warehouse.sql.modes import count_rows
+
+if TYPE_CHECKING:
+    from pipelines.warehouse.iceberg.merging.workspace import Workspace
 
 
 def read_erasures(lake: Lake, name: TargetName) -> list[Erasure]:
@@ -81,6 +88,8 @@ class Eraser:
         state = changes.state if name == self._layout.target.name else stored.state
         changes = replace(changes, version=stored.version, state=state or {})
         layout = replace(self._layout, target=replace(self._layout.target, name=name))
+        from pipelines.warehouse.iceberg.merging.workspace import open_workspace  # It needs DuckDB.
+
         with open_workspace(name.source) as session:
             holding = self._fill(session, tables)
             before = count_rows(session, name, stored.layout.mode)
@@ -172,8 +181,8 @@ def targets_of(lake: Lake, name: TargetName) -> Iterator[TargetName]:
     yield name
     for relation, table in lake.tables():
         is_other = str(relation).lower() != (name.into or name.source).lower()
-        is_marked = table.properties.get(MARK, "").lower() == str(relation).lower()
-        if is_other and is_marked and name.source in ledgers.versions(table.properties):
+        is_ours = is_marked(table.properties, relation)
+        if is_other and is_ours and name.source in ledgers.versions(table.properties):
             shared = TargetName(name.source, str(relation), tenant_column="any")
             record = ledgers.read_ledger(table.properties, shared).layout
             yield replace(shared, tenant_column=record.tenant_column if record else None)

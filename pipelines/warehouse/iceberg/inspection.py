@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,42 +17,11 @@ from pipelines.rows.numbers import plain_numbers
 from pipelines.rows.target import Target, TargetName
 from pipelines.warehouse.iceberg.files.ranges import cut, mask, stored_ranges
 from pipelines.warehouse.iceberg.files.reading import RowGroup, TableFiles
-from pipelines.warehouse.iceberg.merging.choosing import Choice, pick
-from pipelines.warehouse.iceberg.merging.workspace import Workspace, open_workspace
-from pipelines.warehouse.iceberg.tables.ledgers import other_ledgers
 from pipelines.warehouse.iceberg.tables.target_tables import TargetTables
 from pipelines.warehouse.migrate.fitting import with_stored_scales
 from pipelines.warehouse.migrate.inspection import require_harmless_settings
 from pipelines.warehouse.read_back import stored_range
-from pipelines.warehouse.sql.session import Parameters
-
-
-def _all_keys(group: RowGroup) -> Choice:
-    return Choice(group.present, needs_values=False)
-
-
-class _Inspection(Workspace):
-    """Most checks go by the columns alone, so a table is filled only once a query names it."""
-
-    def add_lazily(self, tables: TargetTables, layout: Layout) -> None:
-        self._unfilled, self._layout = {}, layout
-        for table in tables.tables.values():
-            if table.has_snapshot:
-                self.add_table(table.relation, table.schema)
-                self._unfilled[self.name(table.relation)] = table
-        if tables.name.is_shared:
-            others = other_ledgers(tables.properties, tables.name.source).values()
-            layouts = (each.layout for each in others if each.layout)
-            self.add_ledgers(tables.name, tables.stored.ledger, layouts)
-
-    def fetch(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
-        for name in list(getattr(self, "_unfilled", ())):
-            if sql.startswith("SELECT") and name in sql:
-                table, loaded = self._unfilled.pop(name), {c.name for c in self._layout.columns}
-                others = [column for column in table.schema.names if column not in loaded]
-                stored = table.files(0)
-                self.fill(table.relation, stored, pick(stored, _all_keys, TokenRange(), others))
-        return super().fetch(sql, parameters)
+from pipelines.warehouse.sql.session import Session
 
 
 def check_target(tables: TargetTables, layout: Layout) -> None:
@@ -63,14 +32,12 @@ def check_target(tables: TargetTables, layout: Layout) -> None:
     is_settled = ledger.layout and ledger.layout.has_settings_of(layout.stored)
     if not tables.has_rows or (is_settled and not (ledger.needs_full_load or tables.drift())):
         return
-    with open_workspace(tables.name.source, _Inspection) as session:
-        session.add_lazily(tables, layout)
+    with _session(tables, layout) as session:
         require_harmless_settings(session, layout, ledger)
 
 
 def as_loaded(tables: TargetTables, layout: Layout) -> Layout:
-    with open_workspace(tables.name.source, _Inspection) as session:
-        session.add_lazily(tables, layout)
+    with _session(tables, layout) as session:
         return with_stored_scales(session, layout)
 
 
@@ -131,9 +98,15 @@ def expired_keys(
     return [batch for _, some in sorted(found, key=lambda each: lower(each[0])) for batch in some]
 
 
+def _session(tables: TargetTables, layout: Layout) -> AbstractContextManager[Session]:
+    """DuckDB is imported only now, as a first load and a sync that only adds rows do without it."""
+    from pipelines.warehouse.iceberg.merging.lazy_workspace import open_lazy_workspace
+
+    return open_lazy_workspace(tables, layout)
+
+
 def _own_files(tables: TargetTables, role: str) -> TableFiles:
-    column = tables.name.tenant_column
-    return tables.tables[role].files(0, (column, tables.name.source) if column else None)
+    return tables.tables[role].files(0, tables.name.tenant_column)
 
 
 def _live(group: RowGroup, name: TargetName, end: str | None) -> Mask:

@@ -109,9 +109,8 @@ class Loading:
     def _try(self) -> tuple[TargetTables, Applied]:
         tables, changes = TargetTables.whole(self._lake, self._name), self._changes
         stored = tables.stored
-        if applied := self._own_commit(
-            stored
-        ):  # The catalog's answer was lost, and it was retried.
+        # A client that got no answer sends its commit again, and is told of a conflict.
+        if applied := self._own_commit(stored):
             return tables, applied
         try:
             if stored.version != changes.version:
@@ -150,20 +149,22 @@ class Loading:
                 )
         except ConflictError:
             raise
-        except WarehouseUnavailableError as error:
+        except WarehouseError as error:
             tables = self._after_doubt(error)
         return tables, draft.applied
 
     def _after_doubt(self, error: WarehouseError) -> TargetTables:
-        """The history committed with the rows, if those did."""
+        """The history committed with the rows, if those did. A refusal that it bears out stands."""
         try:
             with self._lake.reaching():
                 tables = TargetTables.whole(self._lake, self._name)
-            if self._own_commit(tables.stored):
-                return tables
         except WarehouseError:
-            pass
-        raise OutcomeUnknownError.of(self._name.source, error) from error
+            raise OutcomeUnknownError.of(self._name.source, error) from error
+        if self._own_commit(tables.stored):
+            return tables
+        if isinstance(error, WarehouseUnavailableError):
+            raise OutcomeUnknownError.of(self._name.source, error) from error
+        raise error
 
     def _own_commit(self, stored: StoredLedger) -> Applied | None:
         changes = self._changes

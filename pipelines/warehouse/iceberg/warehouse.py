@@ -26,7 +26,6 @@ from pipelines.warehouse.gaps import Gap
 from pipelines.warehouse.iceberg import erasing, inspection
 from pipelines.warehouse.iceberg.files.types import evolved, stored_types
 from pipelines.warehouse.iceberg.load import Loading
-from pipelines.warehouse.iceberg.merging.workspace import open_workspace
 from pipelines.warehouse.iceberg.placement import FirstLoad
 from pipelines.warehouse.iceberg.tables import ledgers
 from pipelines.warehouse.iceberg.tables.catalog import Lake, open_lake
@@ -180,19 +179,18 @@ class IcebergWarehouse:
         self, tables: Collection[str], name_of: Callable[[str], TargetName | None]
     ) -> list[str]:
         """Only the tables that such a source could have been loaded into are looked at."""
+
+        def relation_of(source: str) -> Relation | None:
+            return Relations.of(name).public if (name := name_of(source)) else None
+
         with self.lake("ledgers") as lake:
-            sources = {str(relation) for relation in lake.relations()}.difference(tables)
-            names = [
-                *map(name_of, sources),
-                *(n for n in map(name_of, tables) if n and n.is_shared),
-            ]
-            found = set()
-            for relation in {Relations.of(name).public for name in names if name}:
-                for source in (
-                    ledgers.versions(table.properties) if (table := lake.find(relation)) else ()
-                ):
-                    if (name := name_of(source)) and Relations.of(name).public == relation:
-                        found.add(source)
+            namesakes = {str(relation) for relation in lake.relations()}.difference(tables)
+            tenants = (source for source in tables if (name := name_of(source)) and name.is_shared)
+            found = set[str]()
+            for relation in set(map(relation_of, (*namesakes, *tenants))):
+                if relation and (table := lake.find(relation)):
+                    sources = ledgers.versions(table.properties)
+                    found.update(source for source in sources if relation_of(source) == relation)
         return sorted(found.difference(tables))
 
     def metadata_file(self, relation: Relation) -> str | None:
@@ -205,6 +203,8 @@ class IcebergWarehouse:
 
     def query(self, sql: str) -> Iterator[pa.RecordBatch]:
         """It runs in DuckDB, on a private copy of the tables that it names."""
+        from pipelines.warehouse.iceberg.merging.workspace import open_workspace
+
         with self.lake("query") as lake, open_workspace("query") as session:
             [(tree,)] = session.fetch(
                 "SELECT CAST(JSON_SERIALIZE_SQL(?::VARCHAR) AS VARCHAR)", [sql]
@@ -214,13 +214,12 @@ class IcebergWarehouse:
                     session.create_schema(relation.schema)
                     with session.showing(table.scan().to_arrow_batch_reader()) as rows:
                         session.execute(f"CREATE TABLE {session.name(relation)} AS FROM {rows}")
-            session.execute("SET SESSION arrow_lossless_conversion = true")
-            yield from session.stream(sql)
+            yield from session.stream_losslessly(sql)
 
     def check(self, schemas: Sequence[str]) -> None:
         """In each namespace, it creates a table, commits to it and drops it."""
         with self.lake("warehouse", writes=True) as lake:
-            list(lake.relations()) if not schemas else None
+            next(lake.relations(), None)  # The namespaces of a pattern are not known yet.
             for schema in schemas:
                 relation = Relation(schema, f"ringsync_check_{uuid4().hex}")
                 columns = evolved(Schema(), 0, {"_token": pa.int64()})
@@ -242,9 +241,9 @@ class IcebergWarehouse:
 
 def _named_tables(node: Any) -> Iterator[Relation]:
     """In DuckDB's tree of a query."""
-    if isinstance(node, dict) and node.get("type") == "BASE_TABLE" and node.get("schema_name"):
-        yield Relation(node["schema_name"], node["table_name"])
-    for child in (
-        node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-    ):
+    if isinstance(node, dict):
+        if node.get("type") == "BASE_TABLE" and node.get("schema_name"):
+            yield Relation(node["schema_name"], node["table_name"])
+        node = list(node.values())
+    for child in node if isinstance(node, list) else ():
         yield from _named_tables(child)

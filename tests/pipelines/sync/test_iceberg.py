@@ -1,6 +1,8 @@
 """Whole syncs into Iceberg, read by PyIceberg and by Iceberg's Java library."""
 
 import json
+import subprocess
+import sys
 from decimal import Decimal
 from pathlib import Path
 
@@ -70,6 +72,19 @@ def test_a_first_load_stages_no_row(files_copy):
     [task] = copy.warehouse.table(copy.table).scan().plan_files()
     assert task.file.file_path == f"file://{written}"
     assert copy.select("total") == [(Decimal(total),) for total in ("12", "18.5", "64.9")]
+
+
+def test_a_first_load_and_an_idle_sync_import_no_duckdb(files_copy):
+    script = f"""
+import sys
+from pipelines.config import load_config
+from pipelines.sync.runner import sync_table
+config = load_config({str(files_copy(warehouse=ICEBERG).file)!r})
+counts = [sync_table(config, "shop.orders").applied.inserted for _ in range(2)]
+print(counts, "duckdb" in sys.modules)
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert printed.stdout == "[3, 0] False\n", printed.stderr
 
 
 def test_a_placed_file_that_is_gone_is_not_committed_and_a_dead_runs_is_removed(files_copy):

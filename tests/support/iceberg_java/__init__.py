@@ -119,29 +119,13 @@ class JavaIceberg:
         table = _in_catalog(catalog_name, sqlite_path, warehouse, identifier, properties)
         return Compaction(self, self._call("rewrite", **table))
 
-    def compact(
-        self,
-        catalog_name: str,
-        sqlite_path: Path | str,
-        warehouse: Path | str,
-        identifier: str | Sequence[str],
-        properties: Properties = None,
-    ) -> bool:
-        """Begins a compaction and commits it."""
-        begun = self.begin_compaction(catalog_name, sqlite_path, warehouse, identifier, properties)
-        return begun.commit()
+    def compact(self, *table) -> bool:
+        """Begins a compaction and commits it. The table is named as for `begin_compaction`."""
+        return self.begin_compaction(*table).commit()
 
-    def expire(
-        self,
-        catalog_name: str,
-        sqlite_path: Path | str,
-        warehouse: Path | str,
-        identifier: str | Sequence[str],
-        properties: Properties = None,
-    ) -> None:
+    def expire(self, *table) -> None:
         """Expires every snapshot that no branch or tag points at, and deletes its files."""
-        table = _in_catalog(catalog_name, sqlite_path, warehouse, identifier, properties)
-        self._call("expire", **table)
+        self._call("expire", **_in_catalog(*table))
 
     def rest_catalog(self, warehouse_dir: Path | str) -> str:
         """The URI of a REST catalog on loopback, which serves until the JVM ends.
@@ -213,7 +197,7 @@ def _in_catalog(
     sqlite_path: Path | str,
     warehouse: Path | str,
     identifier: str | Sequence[str],
-    properties: Properties,
+    properties: Properties = None,
 ) -> dict[str, object]:
     return {
         "catalog": name,

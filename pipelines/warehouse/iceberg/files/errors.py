@@ -14,7 +14,7 @@ from pipelines.warehouse.errors import WarehouseError, WarehouseUnavailableError
 
 _LIBRARIES = {"pyiceberg", "sqlalchemy", "requests", "botocore", "thrift"}
 _PASSING = re.compile(
-    "Connect|Timeout|Operational|ServerError|Unavailable|Throttl|Transport|Commit|FileNotFound"
+    "Connect|Timeout|Operational|ServerError|Unavailable|Throttl|Chunked|Commit|FileNotFound"
 )
 """In the name of an error's class. A file vanishes when another engine expires its snapshot."""
 _NETWORK = re.compile("NETWORK_CONNECTION|SLOW_DOWN|UNAVAILABLE|INTERNAL_FAILURE|TIMEOUT")

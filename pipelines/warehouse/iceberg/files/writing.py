@@ -16,6 +16,7 @@ from pyiceberg.utils.decimal import bytes_to_decimal, unscaled_to_decimal
 from pyroaring import BitMap
 
 from bulk_io.storage import parquet_writer, row_groups
+from pipelines.rows.layout import KEY_COLUMNS
 from pipelines.warehouse.iceberg.files.storage import Storage
 from pipelines.warehouse.iceberg.files.types import field_id, primitive
 
@@ -115,7 +116,8 @@ def _write_run(
     storage: Storage, schema: pa.Schema, rows: Iterable[pa.RecordBatch]
 ) -> Iterator[NewFile]:
     groups = (group.cast(schema) for group in row_groups(rows))
-    described = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    # Nobody filters by the bytes of a key.
+    described = [f.name for f in schema if not (f.type.num_fields or f.name in KEY_COLUMNS[1:])]
     while (group := next(groups, None)) is not None:
         location, footers = storage.new_location(".parquet"), list[pq.FileMetaData]()
         with storage.create(location) as out:

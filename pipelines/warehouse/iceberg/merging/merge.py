@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 from pyiceberg.schema import Schema
@@ -36,9 +37,8 @@ from pipelines.warehouse.migrate.scales import ColumnDigits
 from pipelines.warehouse.model import ChangeSet, Ledger
 
 _STAGED_PARTS = ("rows", "dirty", "patched", "events", "backed_up")
-_KEYS_SHARE = 1 / 16
-"""What reading a file's keys costs, beside holding all of it in memory."""
-_EXPANSION = 2
+_KEYS_SHARE, _VALUES_SHARE, _HELD_SHARE = 1 / 16, 1 / 4, 2
+"""What a stored byte weighs if its keys are read, its values too, or all its rows are held."""
 _MOST_PLANS = 5
 
 
@@ -88,11 +88,8 @@ class Merge:
         )
 
     def files(self, role: str, *, of_all_sources: bool = True) -> TableFiles:
-        name = self._layout.target.name
-        is_own = name.tenant_column and not of_all_sources
-        tenant = (name.tenant_column, name.source) if name.tenant_column and is_own else None
-        table = self._tables.tables[role]
-        found = table.files(self._changes.version, tenant)
+        table, name = self._tables.tables[role], self._layout.target.name
+        found = table.files(self._changes.version, None if of_all_sources else name.tenant_column)
         placed = table.uncommitted(self._placed) if role == "public" else []
         return replace(found, files=[*found.files, *placed])
 
@@ -196,40 +193,31 @@ class Merge:
         for footers in self._footers.values():
             yield from ((footer.bounds, footer.size) for footer in footers)
         changes, mode = self._changes, self._layout.target.mode
-        is_read = self._reads_everything(plan) or changes.replaced
-        # Values are then read, though few are kept.
-        share = (
-            _EXPANSION
-            if is_read
-            else _KEYS_SHARE * (4 if changes.patched or mode != "mirror" else 1)
-        )
+        share = _VALUES_SHARE if changes.patched or mode != "mirror" else _KEYS_SHARE
+        if plan.reads_all_own(changes) or changes.replaced:
+            share = _HELD_SHARE
         for table in stored.values():
             yield from ((file.bounds, file.size * share) for file in table.files)
-
-    def _reads_everything(self, plan: Plan) -> bool:
-        is_sealed = self._changes.replaced and KeySeal(self._layout.target).partition
-        is_unusual = plan.rewrites != "changed rows" or plan.purpose == "count digits"
-        return bool(self._changes.is_full or is_unusual or is_sealed)
 
     def _task(
         self, plan: Plan, tokens: TokenRange, stored: dict[str, TableFiles]
     ) -> MergeTask | None:
         """None if nothing can change in these tokens."""
         changes, writes = self._changes, self._changes.gaps.write_check
-        files = {
+        files: dict[str, Any] = {
             part: [footer.file for footer in footers if meets(tokens, footer.bounds)]
             for part, footers in self._footers.items()
         }
         replaced = changes.replaced
-        if not self._reads_everything(plan):
+        if not plan.reads_all_own(changes):
             as_stored = stored_ranges(replaced, self._layout.target.partitioner)
             pairs = zip(replaced, as_stored, strict=True)
             replaced = [real for real, own in pairs if meets(tokens, Bounds(own.start, own.end))]
         is_due = plan.is_expiry_due or plan.is_past_due or (writes and writes.first_writes)
-        if not (any(files.values()) or replaced or is_due or self._reads_everything(plan)):
+        if not (any(files.values()) or replaced or is_due or plan.reads_all_own(changes)):
             return None
         tables = {role: table.within(tokens) for role, table in stored.items()}
-        return MergeTask(plan, tokens, replace(changes, replaced=replaced, **files), tables)  # type: ignore[arg-type]
+        return MergeTask(plan, tokens, replace(changes, replaced=replaced, **files), tables)
 
     def discard(self, results: Sequence[Merged]) -> None:
         for role in self._tables.tables:

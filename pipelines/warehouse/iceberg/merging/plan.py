@@ -12,6 +12,7 @@ from pyroaring import BitMap
 from bulk_io.ring import TokenRange
 from pipelines.rows.layout import Layout
 from pipelines.rows.numbers import Scale
+from pipelines.rows.sealing import KeySeal
 from pipelines.rows.stored_layout import StoredLayout
 from pipelines.warehouse.gaps import GapEvidence
 from pipelines.warehouse.iceberg.files.reading import TableFiles
@@ -50,6 +51,12 @@ class Plan:
     def rewrites_all_of(self, role: str) -> bool:
         """A side table's commit may have to be repeated on files that it has not seen."""
         return self.rewrites == "all rows" or (self.rewrites == "own rows" and role != "public")
+
+    def reads_all_own(self, changes: ChangeSet, role: str = "public") -> bool:
+        """Whether any of the source's stored rows may change. Sealed keys show no range."""
+        is_sealed = role != "changelog" and KeySeal(self.layout.target).partition
+        is_unusual = self.rewrites != "changed rows" or self.purpose == "count digits"
+        return bool(changes.is_full or is_unusual or (is_sealed and changes.replaced))
 
     def reads_all_of(self, role: str) -> bool:
         return self.rewrites_all_of(role) or (self.purpose, role) == ("count digits", "public")

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.rows.layout import END_COLUMNS, staged_schema
-from pipelines.rows.sealing import KeySeal
 from pipelines.rows.target import staged_event_schema
 from pipelines.warehouse.forgetting.keep import keep_limit
 from pipelines.warehouse.iceberg.files.ranges import stored_ranges
@@ -40,7 +39,7 @@ def reached(
 
 def _chooser(task: MergeTask, role: str, staged: Mapping[str, pa.Table]) -> choosing.Chooser:
     plan, target, changes = task.plan, task.plan.layout.target, task.changes
-    if changes.is_full or plan.rewrites != "changed rows" or plan.purpose == "count digits":
+    if plan.reads_all_own(changes, role):
         return choosing.everything
     rows, dirty, events = staged["rows"], staged["dirty"], staged["events"]
     ended = {"public": END_COLUMNS.get(target.mode), "quarantine": "_deleted_at"}
@@ -56,8 +55,6 @@ def _chooser(task: MergeTask, role: str, staged: Mapping[str, pa.Table]) -> choo
         )
         written = pa.chunked_array(times, pa.int64()).combine_chunks()
         return choosing.ReachedEvents(events, written, deadlines)
-    if changes.replaced and KeySeal(target).partition:
-        return choosing.everything
     if plan.is_expiry_due:
         unless = ended[role] if role == "public" else None
         deadlines.append(choosing.Deadline("_expires_at", changes.as_of, unless))

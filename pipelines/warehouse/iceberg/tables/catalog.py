@@ -103,7 +103,7 @@ def open_lake(config: IcebergConfig, label: str, *, writes: bool = False) -> Ite
         return
     with translated(label, config.properties), ExitStack() as stack:
         with ExitStack() as first_use:
-            if file and not (file.exists() and file.stat().st_size and not writes):
+            if file and writes:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 first_use.enter_context(FileLock(f"{file}.lock"))  # Opening creates its tables.
             catalog = load_catalog(config.catalog, **config.properties)

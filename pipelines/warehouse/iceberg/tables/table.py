@@ -112,11 +112,11 @@ class IcebergTable:
                 return None
         return f"{self.relation} was written to or rolled back after the last sync"
 
-    def files(self, version: int, tenant: tuple[str, str] | None = None) -> TableFiles:
-        """With `tenant`, a column and its value, only those that may have such rows."""
+    def files(self, version: int, tenant_column: str | None = None) -> TableFiles:
+        """With `tenant_column`, only those that may have rows of this source."""
         files = self._data_files
-        if tenant and tenant[0] in self.schema.names:
-            files = [each for each in files if self._may_hold(each[0], *tenant)]
+        if tenant_column and tenant_column in self.schema.names:
+            files = [each for each in files if self._may_hold(each[0], tenant_column, self._source)]
         stored = [self._stored(file, deletes) for file, deletes in files]
         return TableFiles(self.storage(version), self.schema, stored)
 

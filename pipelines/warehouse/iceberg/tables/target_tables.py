@@ -40,8 +40,8 @@ from pipelines.warehouse.sql.dialect import ICEBERG
 from pipelines.warehouse.sql.names import Relation, Relations
 from pipelines.warehouse.sql.ownership import not_ours
 
-MARK, _PENDING, _PUBLISHED = "ringsync.table", "ringsync.pending", "ringsync.published"
-SIDE_ROLES = ("changelog", "quarantine")
+_MARK, _PENDING, _PUBLISHED = "ringsync.table", "ringsync.pending", "ringsync.published"
+_SIDE_ROLES = ("changelog", "quarantine")
 _TRIES = 8
 
 
@@ -57,6 +57,11 @@ class _Pending(BaseModel):
 
     stamp: datetime
     commits: list[_SideCommit]
+
+
+def is_marked(properties: Mapping[str, str], relation: Relation) -> bool:
+    """A copy of one of our tables has its mark, but not the name that the mark says."""
+    return properties.get(_MARK, "").lower() == str(relation).lower()
 
 
 def despite_conflicts() -> Retrying:
@@ -89,7 +94,7 @@ class TargetTables:
 
         def load() -> TargetTables:
             target = cls(lake, name)
-            for role in SIDE_ROLES:
+            for role in _SIDE_ROLES:
                 target._load(role, getattr(target._relations, role))
             target.publish()
             return target
@@ -136,9 +141,9 @@ class TargetTables:
             relation = table.relation
             adoption = (
                 f"\nIf ringsync did load it from {self.name.source} under another name, say so by "
-                f"setting its property {MARK} to {relation}."
+                f"setting its property {_MARK} to {relation}."
             )
-            raise not_ours(self.name, relation, adoption if MARK in table.properties else "")
+            raise not_ours(self.name, relation, adoption if _MARK in table.properties else "")
 
     def require_keys(self) -> None:
         """A full load restores any other column, but could not match rows without these."""
@@ -252,16 +257,22 @@ class TargetTables:
             self._note(role, IcebergTable(found, getattr(self._relations, role), self.name.source))
 
     def _note(self, role: str, table: IcebergTable) -> None:
-        """A copy of one of our tables has its mark, but not the name that the mark says."""
-        is_ours = table.properties.get(MARK, "").lower() == str(table.relation).lower()
-        (self.tables if is_ours else self._foreign)[role] = table
+        (self.tables if is_marked(table.properties, table.relation) else self._foreign)[role] = (
+            table
+        )
 
     def _create(self, role: str, columns: Columns) -> None:
         relation: Relation = getattr(self._relations, role)
         schema = evolved(Schema(), 0, columns, required=KEY_COLUMNS if role != "changelog" else ())
         token = schema.find_field("_token").field_id
         order = SortOrder(SortField(token, IdentityTransform(), null_order=NullOrder.NULLS_LAST))
-        properties = {"format-version": "2", MARK: str(relation), **WRITING, **TIDYING, **RETENTION}
+        properties = {
+            "format-version": "2",
+            _MARK: str(relation),
+            **WRITING,
+            **TIDYING,
+            **RETENTION,
+        }
         created = self.lake.create(relation, schema, properties, order)
         if created.current_snapshot():  # The fence was checked while there was no such table.
             raise ConflictError(f"{self.name.source}: another run has just created {relation}.")

@@ -43,7 +43,7 @@ def as_java_names(loader, name="shop.orders"):
     return "ringsync", loader.warehouse.config.sqlite_file, loader.directory, name
 
 
-@pytest.mark.parametrize("error", [CommitStateUnknownException, CommitFailedException])
+@pytest.mark.parametrize("error", [CommitStateUnknownException, CommitFailedException, OSError])
 def test_a_commit_whose_answer_is_lost_is_found_in_the_catalog(iceberg_loader, monkeypatch, error):
     """A client that sends it again is told that the table has moved on."""
     orders, original = iceberg_loader(changelog=True), SqlCatalog.commit_table
