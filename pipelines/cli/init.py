@@ -128,7 +128,9 @@ def _warehouse(
             raise UsageError(
                 "--iceberg needs a directory or a bucket, and goes without --snowflake."
             )
-        place = lake if "://" in lake else str(Path(lake).expanduser().absolute())
+        from bulk_io.storage import user_path
+
+        place = lake if "://" in lake else str(user_path(lake).absolute())
         return {"iceberg": {"type": "sql", "uri": "sqlite:///catalog.db", "warehouse": place}}
     if account is None:
         return {"duckdb": "warehouse.duckdb"}

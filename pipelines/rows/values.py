@@ -36,7 +36,7 @@ def convert(values: pa.Array, stored: StoredType, dialect: Dialect) -> tuple[pa.
     """The staged values, and which rows do not fit. Those rows are null."""
     if stored.form == "number":
         converted = exact_numbers(values.cast(pa.string()), stored.staged)
-        return converted, _mask(pc.and_(values.is_valid(), converted.is_null()))
+        return converted, mask(pc.and_(values.is_valid(), converted.is_null()))
     values, inner_misfits = _with_inner_types(values, dict(stored.inner), dialect)
     misfits = unmarked(values)
     if stored.form == "text":
@@ -192,7 +192,7 @@ def _misfits(values: pa.Array, dialect: Dialect) -> Mask:
         elements = values.values.slice(offsets[0], offsets[-1] - offsets[0])
         positions = np.flatnonzero(_misfits(elements, dialect)) + offsets[0]
         misfits[np.searchsorted(offsets, positions, side="right") - 1] = True
-        misfits &= _mask(values.is_valid())
+        misfits &= mask(values.is_valid())
     elif pa.types.is_temporal(kind):
         if pa.types.is_timestamp(kind):
             scale = 1000 if kind.unit == "us" else 1
@@ -200,12 +200,12 @@ def _misfits(values: pa.Array, dialect: Dialect) -> Mask:
         else:
             first, last = _DAYS if kind == pa.date32() else _NANOSECONDS
         counts = _counts(values)
-        misfits = _mask(pc.or_(pc.less(counts, first), pc.greater(counts, last)))
+        misfits = mask(pc.or_(pc.less(counts, first), pc.greater(counts, last)))
     elif dialect.longest_text and kind in (pa.string(), pa.binary()):
         longest = dialect.longest_text // (1 if kind == pa.string() else 2)
-        misfits = _mask(pc.greater(pc.binary_length(values), longest))
+        misfits = mask(pc.greater(pc.binary_length(values), longest))
     return misfits
 
 
-def _mask(flags: pa.Array) -> Mask:
+def mask(flags: pa.Array | pa.ChunkedArray) -> Mask:
     return np.array(flags.fill_null(False), np.bool_)

@@ -16,6 +16,7 @@ from bulk_io.ring import TokenRange
 from pipelines.rows.erasures import Erasure
 from pipelines.rows.layout import Layout, own_columns
 from pipelines.rows.target import TargetName
+from pipelines.rows.values import mask
 from pipelines.warehouse.errors import WarehouseUnavailableError
 from pipelines.warehouse.forgetting.erase import (
     ERASED,
@@ -24,7 +25,6 @@ from pipelines.warehouse.forgetting.erase import (
     unreached_target,
 )
 from pipelines.warehouse.iceberg.files.errors import ConflictError
-from pipelines.warehouse.iceberg.files.ranges import mask
 from pipelines.warehouse.iceberg.files.reading import RowGroup
 from pipelines.warehouse.iceberg.files.types import evolved, stored_types
 from pipelines.warehouse.iceberg.merging.choosing import Choice, near, pick

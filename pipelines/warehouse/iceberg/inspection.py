@@ -15,7 +15,8 @@ from bulk_io.values import Mask
 from pipelines.rows.layout import END_COLUMNS, KEY_COLUMNS, Layout
 from pipelines.rows.numbers import plain_numbers
 from pipelines.rows.target import Target, TargetName
-from pipelines.warehouse.iceberg.files.ranges import cut, mask, stored_ranges
+from pipelines.rows.values import mask
+from pipelines.warehouse.iceberg.files.ranges import cut, stored_ranges
 from pipelines.warehouse.iceberg.files.reading import RowGroup, TableFiles
 from pipelines.warehouse.iceberg.tables.target_tables import TargetTables
 from pipelines.warehouse.migrate.fitting import with_stored_scales

@@ -7,7 +7,7 @@ copy of the table differs in one of the two figures. Values edited in place are 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -70,9 +70,12 @@ def drifted_meanwhile(name: TargetName, reason: str) -> FenceLostError:
 
 
 def next_stamp(before: StoredLayout | None) -> datetime:
-    """Now, for `_synced_at`, but later than any stored one even if a clock was set back."""
     figures = before.left.rows if before and before.left else {}
-    stamps = [datetime.fromisoformat(newest) for _, newest in figures.values() if newest]
+    return stamp_after(datetime.fromisoformat(newest) for _, newest in figures.values() if newest)
+
+
+def stamp_after(stamps: Iterable[datetime]) -> datetime:
+    """Now, for `_synced_at`, but later than any stored one even if a clock was set back."""
     return max([datetime.now(UTC), *(stamp + timedelta(milliseconds=1) for stamp in stamps)])
 
 

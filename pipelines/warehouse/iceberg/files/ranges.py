@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from bulk_io.ring import Partitioner, Token, TokenRange
 from bulk_io.sstable import token_value
 from bulk_io.values import Mask
+from pipelines.rows.values import mask
 
 _SMALLEST_TASK, _LARGEST_TASK, _WANTED_TASKS = 32 * 2**20, 256 * 2**20, 8
 _POINTS_IN_A_FILE = 16
@@ -57,10 +58,6 @@ def tokens_in(column: pa.ChunkedArray, tokens: TokenRange) -> Mask:
     if tokens.end is not None:
         inside &= ~mask(pc.greater(column, tokens.end))
     return inside
-
-
-def mask(flags: pa.ChunkedArray) -> Mask:
-    return np.array(flags.fill_null(False), np.bool_)
 
 
 def cut(work: Iterable[tuple[Bounds, float]]) -> list[TokenRange]:

@@ -19,8 +19,9 @@ from bulk_io.ring import Token, TokenRange
 from bulk_io.values import Mask
 from pipelines.rows.nested import parts_of, with_parts
 from pipelines.rows.target import TargetName
+from pipelines.rows.values import mask
 from pipelines.warehouse.errors import WarehouseError
-from pipelines.warehouse.iceberg.files.ranges import Bounds, mask, meets, tokens_in
+from pipelines.warehouse.iceberg.files.ranges import Bounds, meets, tokens_in
 from pipelines.warehouse.iceberg.files.storage import Storage
 from pipelines.warehouse.iceberg.files.types import field_id
 from pipelines.warehouse.iceberg.files.writing import leaves_in

@@ -19,7 +19,8 @@ from bulk_io.sstable import within
 from bulk_io.values import Mask
 from pipelines.rows.layout import SYNC_COLUMNS
 from pipelines.rows.target import TargetName
-from pipelines.warehouse.iceberg.files.ranges import mask, meets
+from pipelines.rows.values import mask
+from pipelines.warehouse.iceberg.files.ranges import meets
 from pipelines.warehouse.iceberg.files.reading import RowGroup, TableFiles
 
 STAMPS = ("_synced_at", "_deleted_at", "_valid_to", "_loaded_at")

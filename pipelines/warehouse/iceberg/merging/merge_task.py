@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines.rows.layout import KEY_COLUMNS
+from pipelines.rows.values import mask
 from pipelines.warehouse.iceberg.files.new_rows import as_new_rows
-from pipelines.warehouse.iceberg.files.ranges import mask
 from pipelines.warehouse.iceberg.files.writing import write_data
 from pipelines.warehouse.iceberg.merging.plan import Merged, MergeTask
 from pipelines.warehouse.iceberg.merging.reach import reached, staged_parts

@@ -21,7 +21,7 @@ from pyroaring import BitMap
 
 from bulk_io.storage import row_groups
 from pipelines.rows.dialect import quote
-from pipelines.rows.layout import SYNC_COLUMNS, StoredColumn
+from pipelines.rows.layout import KEY_COLUMNS, StoredColumn
 from pipelines.rows.nested import parts_of
 from pipelines.rows.stored_layout import StoredLayout
 from pipelines.rows.target import TargetName
@@ -163,7 +163,7 @@ class Workspace(DuckDbSession):
             quote(name) if name in present else f"CAST(NULL AS {kind}) AS {quote(name)}"
             for name, kind in labels(schema).items()
         )
-        order = [name for name in (*SYNC_COLUMNS[:3], "written_at") if name in present][:3]
+        order = [name for name in (*KEY_COLUMNS, "written_at") if name in present][:3]
         has_stored = not rewrites and self._filled.get(table, (None, []))[1]
         where = f"NOT ({self._is_same(table)})" if has_stored else "TRUE"
         return self.stream(

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import pyarrow as pa
 from pydantic import BaseModel
@@ -37,6 +37,7 @@ from pipelines.warehouse.iceberg.tables.table import STAMP, TIDYING, FileChanges
 from pipelines.warehouse.iceberg.tables.tidying import RETENTION, tidy
 from pipelines.warehouse.sql.changelog import changelog_columns
 from pipelines.warehouse.sql.dialect import ICEBERG
+from pipelines.warehouse.sql.drift import stamp_after
 from pipelines.warehouse.sql.names import Relation, Relations
 from pipelines.warehouse.sql.ownership import not_ours
 
@@ -128,10 +129,9 @@ class TargetTables:
         return next(filter(None, (table.drift() for table in watched)), None)
 
     def next_stamp(self) -> datetime:
-        """Now, but later than any stored one even if a clock was set back."""
-        now, stamps = datetime.now(UTC), filter(None, (t.stamp for t in self.tables.values()))
-        now -= timedelta(microseconds=now.microsecond % 1000)
-        return max([now, *(stamp + timedelta(milliseconds=1) for stamp in stamps)])
+        """In whole milliseconds."""
+        stamp = stamp_after(table.stamp for table in self.tables.values() if table.stamp)
+        return stamp - timedelta(microseconds=stamp.microsecond % 1000)
 
     def require_own(self, layout: Layout) -> None:
         """A side table left from earlier settings would keep values that are now private."""
