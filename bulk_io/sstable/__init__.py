@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from bulk_io.sstable.fetching import Fetcher, Traffic
     from bulk_io.sstable.fragments import Fragment, fragments_of
     from bulk_io.sstable.header import fit_header
+    from bulk_io.sstable.key_index import KeyIndex
     from bulk_io.sstable.keys import (
         STATIC_ROW,
         WHOLE_PARTITION,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +12,12 @@ import pyarrow.parquet as pq
 
 _ROW_GROUP_BYTES = 32 << 20
 _SAMPLE_ROWS, _GLANCE_ROWS = 32_768, 1024
+
+
+class ParquetFile(NamedTuple):
+    name: str
+    size: int
+    footer: pq.FileMetaData
 
 
 def row_groups(
@@ -29,33 +36,50 @@ def row_groups(
         yield pa.Table.from_batches(held)
 
 
+def write_parquet_files(
+    groups: Iterator[pa.Table],
+    new_name: Callable[[], str],
+    create: Callable[[str], AbstractContextManager[Any]],
+    file_bytes: int,
+    **options: Any,
+) -> Iterator[ParquetFile]:
+    """Each file ends with the row group that takes it past `file_bytes`."""
+    while (group := next(groups, None)) is not None:
+        name, footers = new_name(), list[pq.FileMetaData]()
+        with create(name) as out:
+            with parquet_writer(out, group, metadata_collector=footers, **options) as writer:
+                while group is not None:
+                    writer.write_table(group)
+                    del group  # before the next one is built
+                    group = next(groups, None) if out.tell() < file_bytes else None
+            size = out.tell()
+        yield ParquetFile(name, size, footers[0])
+
+
 def parquet_writer(
     sink: Any,
     sample: pa.Table,
     *,
     codec: str = "snappy",
     only_if_smaller: bool = False,
+    described: Collection[str] = (),
     **options: Any,
 ) -> pq.ParquetWriter:
     """For rows like `sample`. It keeps to plain, dictionary and Snappy, which all readers take.
 
-    With `only_if_smaller`, a column that hardly shrinks is not compressed. `options` are pyarrow's.
+    With `only_if_smaller`, a column that hardly shrinks is not compressed. Numbers and times get
+    statistics, and so do the columns `described`. `options` are pyarrow's.
     """
     # Choosing must not cost more than writing, however few rows there are.
     head = sample.slice(0, min(max(sample.num_rows // 4, _GLANCE_ROWS), _SAMPLE_ROWS))
-    leaves = [
-        leaf
-        for name, column in zip(head.column_names, head.columns, strict=True)
-        for leaf in _leaves(name, column.combine_chunks())
-    ]
+    columns = (c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in head.columns)
+    leaves = [leaf for found in map(_leaves, head.column_names, columns) for leaf in found]
     codecs = (
         {path: codec if _shrinks(values, codec) else "none" for path, values in leaves}
         if only_if_smaller
         else codec
     )
-    described = [
-        f.name for f in sample.schema if pa.types.is_primitive(f.type) or f.name == "_token"
-    ]
+    primitive = (f.name for f in sample.schema if pa.types.is_primitive(f.type))
     return pq.ParquetWriter(
         sink,
         sample.schema,
@@ -63,7 +87,8 @@ def parquet_writer(
         write_batch_size=8192,
         # Building a dictionary only to give it up is the dearest part of pyarrow's defaults.
         use_dictionary=[path for path, values in leaves if _repeats(values)],
-        **{"write_statistics": described} | options,
+        write_statistics=list({*primitive, *described}),
+        **options,
     )
 
 

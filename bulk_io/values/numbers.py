@@ -10,22 +10,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bulk_io.arrays import null_unless, null_where
+from bulk_io import _kernel
+from bulk_io.arrays import null_where
 
 Mask = NDArray[np.bool_]
 
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
+def are_plain_numbers(texts: pa.Array) -> pa.Array:
+    """Which are digits with at most a minus and a point, and have no needless zero in front."""
+    return _kernel.are_plain_numbers(texts)
+
+
 def exact_numbers(texts: pa.Array, kind: pa.DataType) -> pa.Array:
-    """`texts` as `kind`, which is int64 or a decimal. Null where a text does not fit exactly."""
+    """`texts` as `kind`, which is int64 or a decimal128. Null where a text does not fit exactly."""
     integer = kind == pa.int64()
     digits, scale = (18, 0) if integer else (kind.precision - kind.scale, kind.scale)
-    whole = rf"[0-9]{{1,{digits}}}" if digits else "0"
-    fraction = rf"(\.[0-9]{{1,{scale}}})?" if scale else ""
-    plain = pc.match_substring_regex(texts, f"^-?{whole}{fraction}$")
-    numbers = null_unless(plain, texts).cast(kind)  # Arrow parses those that plainly fit.
-    others = pc.invert(plain).fill_null(False)
+    numbers = _kernel.unscaled_numbers(texts, digits, scale)
+    numbers = numbers.view(pa.decimal128(38, 0)).cast(kind) if integer else numbers.view(kind)
+    if numbers.null_count == texts.null_count:
+        return numbers
+    others = pc.and_(texts.is_valid(), numbers.is_null())
     exact = Context(prec=19 if integer else kind.precision, traps=[Inexact, InvalidOperation])
 
     def parse(text: str) -> Decimal | int | None:

@@ -8,6 +8,7 @@ mod cursor;
 mod delta;
 mod error;
 mod index;
+mod key_index;
 mod merge;
 mod output;
 #[cfg(feature = "python")]

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import Field, ValidationInfo, model_validator
 
+from bulk_io.storage import without_credentials
 from pipelines.config.types import Section, Text, beside_file
 
 _SQLITE = "sqlite:///"
@@ -62,7 +63,7 @@ class IcebergConfig(Section):
     @property
     def place(self) -> str:
         """Equal for two configurations with one catalog. It holds no credentials."""
-        uri = re.sub(r"//[^/]*@|\?.*", "", self.properties.get("uri", ""))
+        uri = without_credentials(self.properties.get("uri", ""))
         where = (self.properties.get(key, "") for key in ("warehouse", "glue.id", "glue.region"))
         return " ".join(filter(None, ["iceberg", self.catalog, uri, *where]))
 

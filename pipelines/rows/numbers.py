@@ -24,7 +24,7 @@ from bulk_io.schema import (
     arrow_type,
     children,
 )
-from bulk_io.values import Mask, to_json
+from bulk_io.values import Mask, are_plain_numbers, to_json
 from pipelines.rows.nested import map_parts, parts_of, unmarked, with_parts
 
 PRECISION, LARGEST_SCALE = 38, 37
@@ -33,7 +33,6 @@ DECIMAL, VARINT = pa.decimal256(76, 38), pa.decimal256(76, 0)
 Scale = int | None
 """None for DuckDB's BIGNUM, a whole number of any size."""
 
-_PLAIN = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
 _SCIENTIFIC = r"^(?P<sign>-?)(?P<first>[1-9])(?:\.(?P<rest>[0-9]+))?E\+?(?P<power>-?[0-9]{1,2})$"
 _ANY_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,10})?$"
 _ZERO = r"^[-+]?(0+\.?0*|\.0+)([eE][-+]?[0-9]+)?$"
@@ -193,12 +192,12 @@ def _without_trailing_zeros(plain: pa.Array) -> pa.Array:
 
 def _without_exponents(texts: pa.Array) -> pa.Array:
     """Null where a text is no number, or has too large an exponent."""
-    others = pc.invert(pc.match_substring_regex(texts, _PLAIN))
+    others = pc.invert(are_plain_numbers(texts))
     others = pc.or_(others, pc.starts_with(texts, "-0")).fill_null(False)
     if not others.true_count:
         return texts
     odd = texts.filter(others)
-    plain = pc.if_else(pc.match_substring_regex(odd, _PLAIN), odd, _written_out(odd))
+    plain = pc.if_else(are_plain_numbers(odd), odd, _written_out(odd))
     plain = pc.if_else(pc.match_substring_regex(odd, _ZERO), "0", plain)
     # The reader spells no number in any other way, but a transform may.
     rare = pc.and_(plain.is_null(), pc.match_substring_regex(odd, _ANY_NUMBER))

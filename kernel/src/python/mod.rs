@@ -4,6 +4,7 @@ mod commitlog;
 pub mod describe;
 pub mod errors;
 mod index;
+mod key_index;
 mod read;
 mod values;
 mod write;
@@ -38,6 +39,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<read::PyEvents>()?;
     module.add_class::<commitlog::PyMutations>()?;
     module.add_class::<index::PyIndex>()?;
+    module.add_class::<key_index::PyKeyIndex>()?;
     module.add_class::<write::PyRows>()?;
     module.add_class::<write::PySorter>()?;
     module.add_class::<write::PyRun>()?;
@@ -52,6 +54,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(values::to_json, module)?)?;
     module.add_function(wrap_pyfunction!(values::hmac_sha256, module)?)?;
     module.add_function(wrap_pyfunction!(values::blake2b_128, module)?)?;
+    module.add_function(wrap_pyfunction!(values::are_plain_numbers, module)?)?;
+    module.add_function(wrap_pyfunction!(values::unscaled_numbers, module)?)?;
     module.add_function(wrap_pyfunction!(values::partition_keys, module)?)?;
     module.add_function(wrap_pyfunction!(values::rank, module)?)?;
     module.add_function(wrap_pyfunction!(values::union, module)?)?;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, make_array};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, StringArray, make_array};
 use arrow_pyarrow::PyArrowType;
 use arrow_schema::DataType;
 use pyo3::exceptions::PyTypeError;
@@ -15,7 +16,7 @@ use crate::error::{Result, refused};
 use crate::output::PartitionColumns;
 use crate::token::Rank;
 use crate::value::decode::ColumnBuilder;
-use crate::value::{encode, hashes, json};
+use crate::value::{encode, hashes, json, plain_numbers};
 
 #[pyfunction]
 pub fn arrow_type(described: &Bound<PyAny>) -> PyResult<PyArrowType<DataType>> {
@@ -59,6 +60,30 @@ pub fn blake2b_128(py: Python, salt: &[u8], values: PyArray) -> PyResult<PyArray
     Ok(export(Arc::new(
         py.detach(|| hashes::blake2b_128(salt, &values)),
     )))
+}
+
+fn text(array: PyArray) -> PyResult<StringArray> {
+    let array = make_array(array.0).as_string_opt().cloned();
+    array.ok_or_else(|| PyTypeError::new_err("expected an array of text"))
+}
+
+#[pyfunction]
+pub fn are_plain_numbers(py: Python, texts: PyArray) -> PyResult<PyArray> {
+    let texts = text(texts)?;
+    let marks = py.detach(|| plain_numbers::are_plain(&texts));
+    Ok(export(Arc::new(marks)))
+}
+
+#[pyfunction]
+pub fn unscaled_numbers(
+    py: Python,
+    texts: PyArray,
+    whole_digits: usize,
+    scale: usize,
+) -> PyResult<PyArray> {
+    let texts = text(texts)?;
+    let numbers = py.detach(|| plain_numbers::unscaled(&texts, whole_digits, scale));
+    Ok(export(Arc::new(numbers)))
 }
 
 #[pyfunction]

@@ -5,6 +5,7 @@ pub mod encode;
 pub mod hashes;
 pub mod json;
 pub mod numbers;
+pub mod plain_numbers;
 pub mod sort_key;
 pub mod types;
 

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
 from bulk_io.errors import TransientError, UsageError
-from bulk_io.storage import Location, parquet_writer, row_groups
+from bulk_io.storage import Location, row_groups, write_parquet_files
 from pipelines.config import Config
 
 STATE_FOLDER, INBOX_FOLDER = "state", "inbox"
@@ -106,20 +106,23 @@ class Folder:
 
         Files that are read where they lie, on this machine, are not worth compressing.
         """
-        written = []
-        groups = row_groups(batches)
-        while (group := next(groups, None)) is not None:
-            name, rows = f"{kind}-{uuid4().hex}.parquet", 0
+
+        @contextmanager
+        def create(name: str) -> Iterator[pa.NativeFile]:
             with self._at(name) as file, file.filesystem.open_output_stream(file.path) as out:
-                codec = "snappy" if is_uploaded or not file.is_local else "none"
-                with parquet_writer(out, group, codec=codec) as writer:
-                    while group is not None:
-                        writer.write_table(group)
-                        rows += group.num_rows
-                        del group  # before the next one is built
-                        group = next(groups, None) if out.tell() < _FILE_BYTES else None
-                written.append(Written(name, rows, out.tell()))
-        return written
+                yield out
+
+        with self._at() as folder:
+            codec = "snappy" if is_uploaded or not folder.is_local else "none"
+        files = write_parquet_files(
+            row_groups(batches),
+            lambda: f"{kind}-{uuid4().hex}.parquet",
+            create,
+            _FILE_BYTES,
+            codec=codec,
+            described=["_token"],
+        )
+        return [Written(name, footer.num_rows, size) for name, size, footer in files]
 
     def read_parquet(self, name: str) -> Iterator[pa.RecordBatch]:
         with self._at(name) as file, file.filesystem.open_input_file(file.path) as stream:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 
@@ -26,7 +26,7 @@ from pipelines.warehouse.iceberg.files.types import labels
 from pipelines.warehouse.iceberg.files.writing import NewFile
 from pipelines.warehouse.iceberg.inspection import check_target
 from pipelines.warehouse.iceberg.merging.merge import Merge
-from pipelines.warehouse.iceberg.merging.plan import Merged
+from pipelines.warehouse.iceberg.merging.plan import Merged, earliest
 from pipelines.warehouse.iceberg.merging.settling import settle
 from pipelines.warehouse.iceberg.placement import placed_files
 from pipelines.warehouse.iceberg.tables.catalog import Lake
@@ -263,9 +263,9 @@ class Loading:
         record.left = TableFigures(
             columns=[(name, kind) for name, kind in types.items() if name in loaded],
             rows={},
-            next_expiry=_first(expiries),
+            next_expiry=earliest(expiries),
             live_rows=live,
-            oldest_past=_first(pasts),
+            oldest_past=earliest(pasts),
             types={column.origin: (column.name, types[column.name]) for column in layout.columns},
         )
         return stored.amended(layout=record, refused=refused)
@@ -273,10 +273,6 @@ class Loading:
 
 def _heads(tables: TargetTables) -> list[int | None]:
     return [table.raw.metadata.current_snapshot_id for table in tables.tables.values()]
-
-
-def _first(times: Iterable[int | None]) -> int | None:
-    return min((time for time in times if time is not None), default=None)
 
 
 def _total(results: Sequence[Merged]) -> Applied:

@@ -15,7 +15,7 @@ from pyiceberg.typedef import Record
 from pyiceberg.utils.decimal import bytes_to_decimal, unscaled_to_decimal
 from pyroaring import BitMap
 
-from bulk_io.storage import parquet_writer, row_groups
+from bulk_io.storage import ParquetFile, row_groups, write_parquet_files
 from pipelines.rows.layout import KEY_COLUMNS
 from pipelines.warehouse.iceberg.files.storage import Storage
 from pipelines.warehouse.iceberg.files.types import field_id, primitive
@@ -115,31 +115,23 @@ def _sorted_runs(rows: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch
 def _write_run(
     storage: Storage, schema: pa.Schema, rows: Iterable[pa.RecordBatch]
 ) -> Iterator[NewFile]:
-    groups = (group.cast(schema) for group in row_groups(rows))
-    # Nobody filters by the bytes of a key.
-    described = [f.name for f in schema if not (f.type.num_fields or f.name in KEY_COLUMNS[1:])]
-    while (group := next(groups, None)) is not None:
-        location, footers = storage.new_location(".parquet"), list[pq.FileMetaData]()
-        with storage.create(location) as out:
-            with parquet_writer(
-                out,
-                group,
-                codec=storage.codec,
-                only_if_smaller=True,
-                write_statistics=described,
-                store_decimal_as_integer=True,
-                metadata_collector=footers,
-            ) as writer:
-                while group is not None:
-                    writer.write_table(group)
-                    del group  # before the next one is built
-                    group = next(groups, None) if out.tell() < storage.file_bytes else None
-            file = _described(location, out.tell(), schema, footers[0])
-        yield file
+    files = write_parquet_files(
+        (group.cast(schema) for group in row_groups(rows)),
+        lambda: storage.new_location(".parquet"),
+        storage.create,
+        storage.file_bytes,
+        codec=storage.codec,
+        only_if_smaller=True,
+        # Nobody filters by the bytes of a key.
+        described=[f.name for f in schema if not (f.type.num_fields or f.name in KEY_COLUMNS[1:])],
+        store_decimal_as_integer=True,
+    )
+    return (_described(file, schema) for file in files)
 
 
-def _described(location: str, size: int, schema: pa.Schema, footer: pq.FileMetaData) -> NewFile:
+def _described(written: ParquetFile, schema: pa.Schema) -> NewFile:
     """PyIceberg's own way fails on dates past the year 9999, and misses very long values."""
+    location, size, footer = written
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     firsts = (group.column(0) for group in groups)
     offsets = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in firsts]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulk_io.ring import Partitioner, TokenRange
-from bulk_io.sstable import within
+from bulk_io.sstable import KeyIndex, within
 from bulk_io.values import Mask
-from pipelines.rows.layout import SYNC_COLUMNS
+from pipelines.rows.layout import KEY_COLUMNS, SYNC_COLUMNS
 from pipelines.rows.target import TargetName
 from pipelines.rows.values import mask
 from pipelines.warehouse.iceberg.files.ranges import meets
@@ -44,14 +45,19 @@ Chooser = Callable[[RowGroup], Choice]
 def pick(
     stored: TableFiles, choose: Chooser, tokens: TokenRange, besides_values: Collection[str | None]
 ) -> Iterator[Picked]:
-    """A row whose values are not needed has only ringsync's columns, and `besides_values`."""
+    """A row whose values are not needed is null but for ringsync's columns and `besides_values`."""
     names = stored.schema.names
     own = [name for name in names if name in (*SYNC_COLUMNS, *STAMPS, *besides_values)]
     for group in stored.groups(tokens):
         chosen, needs_values = choose(group)
         if chosen.any() and (chosen := chosen & group.present).any():
             rows = group.select(chosen, names if needs_values else own)
-            yield Picked(group.location, np.flatnonzero(chosen) + group.first, rows)
+            columns = [
+                rows[f.name] if needs_values or f.name in own else pa.nulls(len(rows), f.type)
+                for f in stored.schema
+            ]
+            positions = np.flatnonzero(chosen) + group.first
+            yield Picked(group.location, positions, pa.table(columns, names))
 
 
 def everything(group: RowGroup) -> Choice:
@@ -101,14 +107,14 @@ def _with_deadlines(chosen: Mask, group: RowGroup, deadlines: Sequence[Deadline]
 
 @dataclass(frozen=True)
 class ReachedRows:
-    """For the table and its quarantine. The tables of keys have `_token` and `key`."""
+    """For the table and its quarantine."""
 
     partitioner: Partitioner
     ranges: Sequence[TokenRange]
     partitions: pa.Table
     """Those of which any row may be reached."""
-    keys: pa.Table
-    patched: pa.Table
+    keys: SoughtKeys
+    patched: SoughtKeys
     write_times: pa.ChunkedArray
     """Of the staged rows. Where a stored one has the same, only their values tell them apart."""
     deadlines: Sequence[Deadline]
@@ -121,13 +127,13 @@ class ReachedRows:
             chosen |= mask(within(group["_token"].combine_chunks(), ranges, self.partitioner))
             needs_values = True
         chosen |= _has_token_of(group, self.partitions)
-        if (named := _has_key_of(group, self.keys)).any():
+        if (named := self.keys.in_group(group)).any():
             chosen |= named
             times = group["_written_at"].filter(named)
             needs_values |= (
                 pc.any(pc.is_in(self.write_times, times.combine_chunks())).as_py() is True
             )
-            needs_values = needs_values or bool(_has_key_of(group, self.patched).any())
+            needs_values = needs_values or bool(self.patched.in_group(group).any())
         return Choice(_with_deadlines(chosen, group, self.deadlines), needs_values)
 
 
@@ -151,10 +157,23 @@ class ReachedEvents:
         return Choice(_with_deadlines(chosen, group, self.deadlines))
 
 
-def keys_in(rows: pa.Table, clustering: str) -> pa.Table:
-    """Two keys may join to the same bytes, which only picks a row too many."""
-    parts = rows["_partition_key"], rows[clustering], pa.scalar(b"")
-    return pa.table({"_token": rows["_token"], "key": pc.binary_join_element_wise(*parts)})
+class SoughtKeys:
+    """Each of the tables has tokens, partition keys and clustering keys."""
+
+    def __init__(self, *tables: pa.Table) -> None:
+        named = (table.rename_columns(KEY_COLUMNS) for table in tables)
+        self._keys = pa.concat_tables(named, promote_options="default")
+
+    @cached_property
+    def _index(self) -> KeyIndex:
+        return KeyIndex(self._keys)
+
+    def in_group(self, group: RowGroup) -> Mask:
+        """The bytes of keys are read only where a token matches."""
+        found = _has_token_of(group, self._keys.select(["_token"]))
+        if found.any():
+            found[found] = self._index.find(group.select(found, KEY_COLUMNS)) >= 0
+        return found
 
 
 def near(rows: pa.Table, group: RowGroup) -> pa.Table:
@@ -179,13 +198,4 @@ def _has_token_of(group: RowGroup, wanted: pa.Table) -> Mask:
     ends = np.searchsorted(tokens, sought, "right")
     lengths = ends - np.searchsorted(tokens, sought, "left")
     found[np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum())] = True
-    return found
-
-
-def _has_key_of(group: RowGroup, wanted: pa.Table) -> Mask:
-    found = _has_token_of(group, wanted)
-    if found.any():
-        stored = group.select(found, ["_token", "_partition_key", "_clustering_key"])
-        keys = near(wanted, group)["key"].combine_chunks()
-        found[found] = mask(pc.is_in(keys_in(stored, "_clustering_key")["key"], keys))
     return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -47,6 +47,12 @@ class Plan:
     is_expiry_due: bool = False
     is_past_due: bool = False
     """Whether `keep` has something to remove."""
+
+    @property
+    def is_routine(self) -> bool:
+        """Whether a stored row changes only if the source's has, or if its time has come."""
+        is_counting = self.purpose == "count digits"
+        return self.is_settled and self.rewrites == "changed rows" and not is_counting
 
     def rewrites_all_of(self, role: str) -> bool:
         """A side table's commit may have to be repeated on files that it has not seen."""
@@ -94,3 +100,7 @@ class Merged:
     frees_rows: bool = False
     """Rows that an earlier scale kept out may fit the new one."""
     others_need_full_load: bool = False
+
+
+def earliest(times: Iterable[int | None]) -> int | None:
+    return min((time for time in times if time is not None), default=None)

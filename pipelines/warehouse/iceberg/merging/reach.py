@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines.rows.layout import END_COLUMNS, staged_schema
+from pipelines.rows.layout import END_COLUMNS, KEY_COLUMNS, staged_schema
 from pipelines.rows.target import staged_event_schema
 from pipelines.warehouse.forgetting.keep import keep_limit
 from pipelines.warehouse.iceberg.files.ranges import stored_ranges
@@ -60,16 +60,13 @@ def _chooser(task: MergeTask, role: str, staged: Mapping[str, pa.Table]) -> choo
         deadlines.append(choosing.Deadline("_expires_at", changes.as_of, unless))
     is_single = pc.equal(dirty["_from"], dirty["_to"])
     partitions = [dirty.filter(pc.invert(is_single)), *[events] * target.filters_by_values]
-    keys = (
-        choosing.keys_in(rows, "_clustering_key"),
-        choosing.keys_in(dirty.filter(is_single), "_from"),
-    )
+    slice_key = [*KEY_COLUMNS[:2], "_from"]
     return choosing.ReachedRows(
         target.partitioner,
         stored_ranges(changes.replaced, target.partitioner),
         pa.concat_tables(each.select(["_token"]) for each in partitions),
-        pa.concat_tables(keys),
-        choosing.keys_in(staged["patched"], "_from"),
+        choosing.SoughtKeys(rows.select(KEY_COLUMNS), dirty.filter(is_single).select(slice_key)),
+        choosing.SoughtKeys(staged["patched"].select(slice_key)),
         rows["_written_at"],
         deadlines,
         keeps_past=target.mode != "mirror" or role == "quarantine",

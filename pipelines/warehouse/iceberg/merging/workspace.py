@@ -122,11 +122,7 @@ class Workspace(DuckDbSession):
         def batches() -> Iterator[pa.RecordBatch]:
             for location, positions, rows in picked:
                 places.append(positions + (numbers[location] << _POSITION_BITS))
-                columns = [
-                    rows[f.name] if f.name in rows.schema.names else pa.nulls(len(rows), f.type)
-                    for f in stored.schema
-                ]
-                yield from pa.table([*columns, places[-1]], [*names, _PLACE]).to_batches()
+                yield from rows.append_column(_PLACE, [places[-1]]).to_batches()
 
         for rows in row_groups(batches()):
             self.insert(table, rows, {_STAMPED: _stamps(names)})
