@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from statistics import mean, median
+from typing import NamedTuple
 
 import numpy as np
 from pyiceberg.catalog import load_catalog
@@ -23,6 +24,13 @@ from tests.support.iceberg_java import JavaIceberg
 _SCANS = 5
 
 
+class _Step(NamedTuple):
+    name: str
+    act: Callable[[int], Cost]
+    """It is given the number of its turn."""
+    changed: tuple[int, int, int] | None = (0, 0, 0)
+
+
 def into_iceberg(
     cluster: Cluster, results: Results, kind: str, rows: int, repeats: int, syncs: int
 ) -> None:
@@ -32,10 +40,13 @@ def into_iceberg(
         cluster.fill(name, table, rows)
         copy = Copy(cluster.sandbox, name, "iceberg")
 
-        def timed(
-            step: str, act: Callable[[int], Cost], changed: tuple[int, int, int] | None
-        ) -> Cost:
-            return results.note(f"{case}: {step}", typical([*map(act, range(repeats))]), changed)
+        def timed(*steps: _Step) -> list[Cost]:
+            """In turns, so that a machine which speeds up or slows down does so for all."""
+            turns = [[step.act(turn) for step in steps] for turn in range(repeats)]
+            return [
+                results.note(f"{case}: {step.name}", typical(costs), step.changed)
+                for step, costs in zip(steps, zip(*turns, strict=True), strict=True)
+            ]
 
         def add(turn: int) -> Cost:
             cluster.insert(name, table.rows(rows + turn * many + np.arange(many), 0))
@@ -46,11 +57,15 @@ def into_iceberg(
             cluster.update(name, table, table.rows(random.choice(rows, few, False), version + 1))
             cluster.flush(name)
 
-        floor = timed("export", lambda _: export(cluster, name), None)
-        full = timed("full load", lambda _: copy.first_load(), (rows, 0, 0))
-        idle = results.note(f"{case}: idle", copy.idle())
+        floor, full, _ = timed(
+            _Step("export", lambda _: export(cluster, name), None),
+            _Step("full load", lambda _: copy.first_load(), (rows, 0, 0)),
+            _Step("--full", lambda _: copy.sync("--full")),
+        )
         results.judge("full load, times export", case, full.cpu / floor.cpu, 1.3, 1.1, "x")
-        new = timed("1% new rows", add, (many, 0, 0))
+        new, idle = timed(
+            _Step("1% new rows", add, (many, 0, 0)), _Step("idle", lambda _: copy.sync())
+        )
         share = 100 * (new.cpu - idle.cpu) / (full.cpu - idle.cpu)
         results.judge("1% new rows, CPU", case, share, 10, 3, "%")
 
@@ -67,7 +82,7 @@ def into_iceberg(
         results.judge(
             f"0.1% updates, bytes written, mean of {syncs}", case, mean(written), 1, 0.5, "%"
         )
-        timed("0.1% updates", lambda turn: update(syncs + turn) or copy.sync(), (0, few, 0))
+        timed(_Step("0.1% updates", lambda turn: update(syncs + turn) or copy.sync(), (0, few, 0)))
 
         fresh = Copy(cluster.sandbox, name, "iceberg", "-fresh")
         fresh.sync()
@@ -83,7 +98,7 @@ def into_iceberg(
                 measure = f"scan by {reader} after {syncs} syncs, times a fresh one"
                 results.judge(measure, case, worn / clean, 1.5, 1.2, "x")
         # Reading everything again finds any row that a small change got wrong.
-        results.note(f"{case}: --full", copy.sync("--full"), (0, 0, 0))
+        results.note(f"{case}: --full after {syncs} syncs", copy.sync("--full"), (0, 0, 0))
 
 
 def _sizes(copy: Copy) -> dict[str, int]:

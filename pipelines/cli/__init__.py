@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -28,6 +26,7 @@ from pipelines.cli import (
     verify,
     write,
 )
+from pipelines.cli.start_up import collect_seldom
 
 app = typer.Typer(
     name="ringsync",
@@ -88,9 +87,9 @@ def _unwind(signal_number: int, _frame: FrameType | None) -> None:
 def main() -> None:
     # numpy would start a thread for each core, and let them spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # At Python's default, collections take a fifth of the time of the imports.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)  # The last collection would take as long as a small change does.
+    # Huge pages double what a small change costs on a virtual machine, and gain large ones nothing.
+    os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
+    collect_seldom()
     signal.signal(signal.SIGTERM, _unwind)
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # not under nohup
         signal.signal(signal.SIGHUP, _unwind)

@@ -1,7 +1,18 @@
 """Keeps small commands quick."""
 
+import atexit
+import gc
 import sys
 from importlib.abc import MetaPathFinder
+
+_OBJECTS_OF_IMPORTS, _OBJECTS_BETWEEN_COLLECTIONS = 500_000, 50_000
+
+
+def collect_seldom() -> None:
+    """At Python's default, collections take a fifth of the imports' time, and free nothing."""
+    gc.set_threshold(_OBJECTS_OF_IMPORTS)
+    gc.callbacks.append(lambda *_: gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS))
+    atexit.register(gc.freeze)  # The last collection would take as long as a small change does.
 
 
 def spare_pandas() -> None:

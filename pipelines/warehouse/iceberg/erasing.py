@@ -48,8 +48,7 @@ if TYPE_CHECKING:
 
 
 def read_erasures(lake: Lake, name: TargetName) -> list[Erasure]:
-    rows = _recorded(lake, name)
-    return [Erasure(**row) for row in rows.select(Erasure._fields).to_pylist()] if rows else []
+    return _as_erasures(_recorded(lake, name))
 
 
 class Eraser:
@@ -91,26 +90,26 @@ class Eraser:
         from pipelines.warehouse.iceberg.merging.workspace import open_workspace  # It needs DuckDB.
 
         with open_workspace(name.source) as session:
-            holding = self._fill(session, tables)
+            holding, known = self._fill(session, tables), self._fill_erasures(session, name)
             before = count_rows(session, name, stored.layout.mode)
             done = erase_partitions(session, layout, changes, self._erased)
             session.execute("COMMIT")
             after = count_rows(session, name, stored.layout.mode)
-            self._record(session, name)
+            self._record(session, known)
             settled = {}
             for role, table in tables.tables.items():
                 files, deletes = table.files(stored.version), session.deleted(table.relation)
                 # Rows that were deleted earlier are still in their files.
                 worn = {f.location for f in files.files if f.deletes and f.location in holding}
                 settled[role] = settle(files, deletes, self._engine_for, worn | deletes.keys())
-        stored.layout.left.live_rows = stored.live_rows + after[0] - before[0]
-        has_drifted = tables.drift() is not None
-        stored = stored.amended(
-            refused=stored.refused + after[1] - before[1],
-            needs_full_load=stored.needs_full_load or has_drifted,
+        left = stored.layout.left.model_copy(
+            update={"live_rows": stored.live_rows + after[0] - before[0]}
         )
-        advanced = stored.advanced(changes, Applied(stored.version + 1), changes.gaps)
-        tables.commit(advanced, settled, others_need_full_load=has_drifted)
+        stored = stored.amended(
+            layout=stored.layout.model_copy(update={"left": left}),
+            refused=stored.refused + after[1] - before[1],
+        )
+        tables.amend(stored.advanced(changes, Applied(stored.version + 1), changes.gaps), settled)
         self._removed = done.removed | self._removed  # A repeat finds fewer.
         tables.publish()
         if any(not _has_taken(tables, role, each) for role, each in settled.items()):
@@ -138,16 +137,18 @@ class Eraser:
             session.add_table(table.relation, table.schema)
             stored = table.files(0)
             session.fill(table.relation, stored, pick(stored, choose, TokenRange(), needed))
+        return holding
+
+    def _fill_erasures(self, session: Workspace, name: TargetName) -> set[Erasure]:
         session.create_table(ERASED, ERASED_FIELDS)
         if earlier := _recorded(self._lake, name):
             session.insert(ERASED, earlier)
-        return holding
+        return set(_as_erasures(earlier))
 
-    def _record(self, session: Workspace, name: TargetName) -> None:
+    def _record(self, session: Workspace, known: set[Erasure]) -> None:
         """Before the rows go, so that their events cannot come back if the run dies in between."""
-        known = set(read_erasures(self._lake, name))
         rows = pa.Table.from_batches(session.stream(f"SELECT * FROM {session.name(ERASED)}"))
-        is_new = [Erasure(**row) not in known for row in rows.select(Erasure._fields).to_pylist()]
+        is_new = [erasure not in known for erasure in _as_erasures(rows)]
         if any(is_new):
             columns = stored_types(own_columns(ERASED_FIELDS.items(), ICEBERG))
             schema = evolved(Schema(), 0, columns)
@@ -210,3 +211,7 @@ def _recorded(lake: Lake, name: TargetName) -> pa.Table | None:
     table = lake.find(ERASED)
     rows = table.scan().to_arrow() if table else None
     return rows and rows.filter(pc.equal(rows["source"], name.source))
+
+
+def _as_erasures(rows: pa.Table | None) -> list[Erasure]:
+    return [Erasure(**row) for row in rows.select(Erasure._fields).to_pylist()] if rows else []

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -46,6 +46,8 @@ class TableFiles:
     storage: Storage
     schema: pa.Schema
     files: Sequence[StoredFile]
+    new_deletes: Mapping[str, BitMap] = field(default_factory=dict)
+    """By data file, the deleted positions that no file lists yet."""
 
     def within(self, tokens: TokenRange) -> TableFiles:
         return replace(self, files=[file for file in self.files if meets(tokens, file.bounds)])
@@ -56,7 +58,7 @@ class TableFiles:
                 yield from _OpenFile(self, file, stream).groups(tokens)
 
     def deleted_from(self, file: StoredFile) -> BitMap:
-        positions = BitMap()
+        positions = BitMap(self.new_deletes.get(file.location))
         for location in file.deletes:
             with self.storage.open(location) as stream:
                 reader = pq.ParquetFile(stream, read_dictionary=["file_path"])
@@ -75,7 +77,7 @@ class _OpenFile:
             stream, pre_buffer=not file.location.startswith(("file:", "/"))
         )
         found = self.parquet.schema_arrow
-        firsts = accumulate((leaves_in(field.type) for field in found), initial=0)
+        firsts = accumulate((leaves_in(kind) for kind in found.types), initial=0)
         by_id = {field_id(f): (f, leaf) for f, leaf in zip(found, firsts, strict=False)}
         self.fields = {f.name: by_id[field_id(f)] for f in table.schema if field_id(f) in by_id}
         """By its name in the table, each column that the file has, and its first leaf there."""
@@ -137,7 +139,7 @@ class RowGroup:
         file, missing = self._file, [name for name in names if name not in self._columns]
         found = {name: file.fields[name][0] for name in missing if name in file.fields}
         if found:
-            stored = [field.name for field in found.values()]
+            stored = [each.name for each in found.values()]
             read = file.parquet.read_row_group(self._number, stored, use_threads=False)
         for name in missing:
             kind = file.table.schema.field(name).type
@@ -166,8 +168,8 @@ def bitmap(positions: np.ndarray) -> BitMap:
 def _named_like(found: pa.DataType, wanted: pa.DataType) -> pa.DataType:
     """Other engines respell the names of a struct's fields in their files. The ids still tell."""
     if pa.types.is_struct(found):
-        by_id = {field_id(field): field for field in wanted}
-        pairs = ((field, by_id.get(field_id(field), field)) for field in found)
+        by_id = {field_id(f): f for f in wanted}
+        pairs = ((f, by_id.get(field_id(f), f)) for f in found)
         return pa.struct(
             f.with_name(w.name).with_type(_named_like(f.type, w.type)) for f, w in pairs
         )

@@ -29,14 +29,13 @@ from pipelines.warehouse.iceberg.files.types import arrow_schema, columns_of, st
 from pipelines.warehouse.iceberg.files.writing import NewFile
 from pipelines.warehouse.iceberg.merging.merge_task import run_merge
 from pipelines.warehouse.iceberg.merging.plan import Merged, MergeTask, Plan, Purpose, Rewrites
-from pipelines.warehouse.iceberg.merging.staged import Footer, read_footers
+from pipelines.warehouse.iceberg.merging.staged import Footer, part_schemas, read_footers
 from pipelines.warehouse.iceberg.tables.ledgers import other_ledgers
 from pipelines.warehouse.iceberg.tables.target_tables import TargetTables
 from pipelines.warehouse.migrate.lineage import SetAside, loaded_names, renames
 from pipelines.warehouse.migrate.scales import ColumnDigits
 from pipelines.warehouse.model import ChangeSet, Ledger
 
-_STAGED_PARTS = ("rows", "dirty", "patched", "events", "backed_up")
 _KEYS_SHARE, _VALUES_SHARE, _HELD_SHARE = 1 / 16, 1 / 4, 2
 """What a stored byte weighs if its keys are read, its values too, or all its rows are held."""
 _MOST_PLANS = 5
@@ -172,8 +171,8 @@ class Merge:
 
     @cached_property
     def _footers(self) -> dict[str, list[Footer]]:
-        changes = self._changes
-        return {part: read_footers(self._layout, getattr(changes, part)) for part in _STAGED_PARTS}
+        layout, changes = self._layout, self._changes
+        return {part: read_footers(layout, getattr(changes, part)) for part in part_schemas(layout)}
 
     def _run_tasks(self, plan: Plan) -> list[Merged]:
         stored = {

@@ -44,7 +44,9 @@ def _append(task: MergeTask, staged: Mapping[str, pa.Table]) -> Merged | None:
     has_checks = changes.gaps.row_check or changes.gaps.write_check
     is_usual = plan.is_routine and plan.purpose == "write"
     has_side_work = layout.target.sets_aside or staged["events"].num_rows or plan.is_past_due
-    if changes.is_full or has_checks or has_side_work or not is_usual:
+    # A full load also looks through the side tables, and at the columns of other sources.
+    is_alone = len(task.tables) == 1 and task.keeps_columns and not layout.target.name.is_shared
+    if (changes.is_full and not is_alone) or has_checks or has_side_work or not is_usual:
         return None
     assert changes.stamp is not None
     rows, schema = staged["rows"], plan.schemas["public"]

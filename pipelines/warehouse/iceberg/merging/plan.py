@@ -77,6 +77,10 @@ class MergeTask:
     tables: Mapping[str, TableFiles]
     """By role."""
 
+    @property
+    def keeps_columns(self) -> bool:
+        return bool(self.plan.schemas["public"].equals(self.tables["public"].schema))
+
 
 @dataclass
 class Merged:

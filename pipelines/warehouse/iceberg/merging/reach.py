@@ -7,24 +7,18 @@ from collections.abc import Iterator, Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines.rows.layout import END_COLUMNS, KEY_COLUMNS, staged_schema
-from pipelines.rows.target import staged_event_schema
+from pipelines.rows.layout import END_COLUMNS, KEY_COLUMNS
 from pipelines.warehouse.forgetting.keep import keep_limit
 from pipelines.warehouse.iceberg.files.ranges import stored_ranges
 from pipelines.warehouse.iceberg.merging import choosing
 from pipelines.warehouse.iceberg.merging.plan import MergeTask
-from pipelines.warehouse.iceberg.merging.staged import read_staged
+from pipelines.warehouse.iceberg.merging.staged import part_schemas, read_staged
 
 
 def staged_parts(task: MergeTask) -> dict[str, pa.Table]:
-    """By their names in `ChangeSet`."""
-    layout = task.plan.layout
-    schemas = dict.fromkeys(("dirty", "patched", "backed_up"), staged_schema(layout.slice_columns))
-    schemas["rows"] = staged_schema(layout.staged_columns)
-    schemas["events"] = staged_event_schema(layout.target)
     return {
         part: read_staged(getattr(task.changes, part), schema, task.tokens)
-        for part, schema in schemas.items()
+        for part, schema in part_schemas(task.plan.layout).items()
     }
 
 

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap
 
@@ -37,7 +36,6 @@ _DELETE_FILES_IN_A_TASK = 64
 @dataclass(frozen=True)
 class _Task:
     table: TableFiles
-    deletes: Deletes
     rewrites: bool
 
     def __call__(self) -> list[NewFile]:
@@ -46,18 +44,12 @@ class _Task:
             if self.rewrites:
                 is_sorted = len(table.files) == 1 and is_ours(table.files[0].location)
                 return write_data(storage, table.schema, self._kept(), is_sorted=is_sorted)
-            return [
-                write_deletes(storage, f.location, table.deleted_from(f) | self.deletes[f.location])
-                for f in table.files
-            ]
+            return [write_deletes(storage, f.location, table.deleted_from(f)) for f in table.files]
 
     def _kept(self) -> Iterator[pa.RecordBatch]:
         for group in self.table.groups():
-            kept, gone = group.present, self.deletes.get(group.location, BitMap())
-            within = gone & BitMap(range(group.first, group.first + group.rows))
-            kept[np.asarray(within.to_array(), np.int64) - group.first] = False
-            if kept.any():
-                yield from group.select(kept, self.table.schema.names).to_batches(2**15)
+            if group.present.any():
+                yield from group.select(group.present, self.table.schema.names).to_batches(2**15)
 
 
 def settle(
@@ -73,7 +65,7 @@ def settle(
 
     def task(files: Sequence[StoredFile], *, rewrites: bool) -> _Task:
         own = {f.location: deletes[f.location] for f in files if f.location in deletes}
-        return _Task(replace(table, files=files), own, rewrites)
+        return _Task(replace(table, files=files, new_deletes=own), rewrites)
 
     emptied = [file for file in table.files if deleted(file) == file.rows]
     left = _besides(table.files, emptied)

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 
 from bulk_io.engines import REQUESTS_AT_ONCE, ThreadEngine
 from bulk_io.ring import TokenRange
-from pipelines.rows.layout import Layout
+from pipelines.rows.layout import Layout, staged_schema
+from pipelines.rows.target import staged_event_schema
 from pipelines.warehouse.iceberg.files.ranges import Bounds, meets, tokens_in
 from pipelines.warehouse.iceberg.files.reading import token_bounds
 from pipelines.warehouse.iceberg.files.writing import leaves_in
@@ -26,6 +27,13 @@ class Footer(NamedTuple):
     size: int
     """Before compression."""
     bounds: Bounds
+
+
+def part_schemas(layout: Layout) -> dict[str, pa.Schema]:
+    """By the names of the parts in `ChangeSet`."""
+    slices = dict.fromkeys(("dirty", "patched", "backed_up"), staged_schema(layout.slice_columns))
+    rows, events = staged_schema(layout.staged_columns), staged_event_schema(layout.target)
+    return {"rows": rows, "events": events, **slices}
 
 
 def read_footers(layout: Layout, files: Sequence[StagedFile]) -> list[Footer]:

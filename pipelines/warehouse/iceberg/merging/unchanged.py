@@ -51,8 +51,7 @@ def sift(
 ) -> Sifted | None:
     """None if the SQL has to see all rows."""
     plan, rows = task.plan, staged["rows"]
-    is_same_shape = plan.schemas["public"].equals(task.tables["public"].schema)
-    if not (task.changes.replaced and rows.num_rows and plan.is_routine and is_same_shape):
+    if not (task.changes.replaced and rows.num_rows and plan.is_routine and task.keeps_columns):
         return None
     index, is_barred = KeyIndex(rows.select(KEY_COLUMNS)), _has_other_work(task, staged)
     matches, is_same = np.zeros(rows.num_rows, np.int32), np.zeros(rows.num_rows, np.bool_)

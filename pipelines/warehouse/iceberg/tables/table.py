@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import pyarrow as pa
@@ -114,11 +115,11 @@ class IcebergTable:
 
     def files(self, version: int, tenant_column: str | None = None) -> TableFiles:
         """With `tenant_column`, only those that may have rows of this source."""
-        files = self._data_files
+        files = self._stored_files
         if tenant_column and tenant_column in self.schema.names:
-            files = [each for each in files if self._may_hold(each[0], tenant_column, self._source)]
-        stored = [self._stored(file, deletes) for file, deletes in files]
-        return TableFiles(self.storage(version), self.schema, stored)
+            holds = (self._may_hold(f, tenant_column, self._source) for f, _ in self._data_files)
+            files = list(compress(files, holds))
+        return TableFiles(self.storage(version), self.schema, files)
 
     def uncommitted(self, files: Iterable[NewFile]) -> list[StoredFile]:
         return [self._stored(self._for_manifest(file), []) for file in files]
@@ -232,6 +233,10 @@ class IcebergTable:
             for sequence, file in data
             if file.content == DataFileContent.DATA
         ]
+
+    @cached_property
+    def _stored_files(self) -> list[StoredFile]:
+        return [self._stored(file, deletes) for file, deletes in self._data_files]
 
     def _stored(self, file: DataFile, deletes: list[DataFile]) -> StoredFile:
         lowest, highest = self.bounds(file, "_token")

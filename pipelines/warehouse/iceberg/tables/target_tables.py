@@ -84,6 +84,7 @@ class TargetTables:
         self.lake, self.name, self._relations = lake, name, Relations.of(name)
         self.tables: dict[str, IcebergTable] = {}
         self._foreign: dict[str, IcebergTable] = {}
+        self._ledgers: dict[IcebergTable | None, ledgers.StoredLedger] = {}
         public = self._relations.public
         self._load("public", public)
         if not (self.tables or self._foreign) and (alike := lake.spelt_otherwise(public)):
@@ -112,7 +113,10 @@ class TargetTables:
 
     @property
     def stored(self) -> ledgers.StoredLedger:
-        return ledgers.read_ledger(self.properties, self.name)
+        """Not to be changed, as it is parsed once for each commit."""
+        if (public := self.tables.get("public")) not in self._ledgers:
+            self._ledgers[public] = ledgers.read_ledger(self.properties, self.name)
+        return self._ledgers[public]
 
     @property
     def has_rows(self) -> bool:
@@ -197,11 +201,17 @@ class TargetTables:
             afresh=afresh,
         )
 
-    def amend(self, stored: ledgers.StoredLedger, *, afresh: bool = False) -> None:
-        """Changes the ledger and no row. Drift that this commit would hide is noted first."""
+    def amend(
+        self,
+        stored: ledgers.StoredLedger,
+        changes: Mapping[str, FileChanges] = {},
+        *,
+        afresh: bool = False,
+    ) -> None:
+        """A commit that is no load. Drift that it would hide is noted first."""
         has_drifted = self.drift() is not None
         stored = stored.amended(needs_full_load=stored.needs_full_load or has_drifted)
-        self.commit(stored, {}, others_need_full_load=has_drifted, afresh=afresh)
+        self.commit(stored, changes, others_need_full_load=has_drifted, afresh=afresh)
 
     def publish(self) -> None:
         """Gives the side tables what the last commit has noted for them, unless they have it."""

@@ -38,10 +38,10 @@ def test_the_embedded_catalog_lies_beside_the_file(config_of, tmp_path, section)
 
 def test_properties_go_to_pyiceberg_and_into_no_message(config_of):
     section = (
-        "{catalog: lake, uri: 'http://u:pw@rest', warehouse: name, s3: {region: x}, token: tk}"
+        "{catalog: lake, uri: 'http://u:pw/x@rest', warehouse: name, s3: {region: x}, token: tk}"
     )
     warehouse = config_of(section).warehouse
-    given = {"uri": "http://u:pw@rest", "warehouse": "name", "s3.region": "x", "token": "tk"}
+    given = {"uri": "http://u:pw/x@rest", "warehouse": "name", "s3.region": "x", "token": "tk"}
     assert (warehouse.iceberg.catalog, warehouse.iceberg.properties) == ("lake", given)
     assert not any(secret in repr(warehouse) + warehouse.place for secret in ("pw", "tk"))
     assert config_of("{catalog: prod}").warehouse.iceberg.properties == {}
@@ -77,7 +77,7 @@ def test_deferred_is_refused_by_name(config_of):
         ("{warehouse: 's3://b/l'}", ["OBJECT_STORE", "URL = 's3://b/l/'", "METADATA_FILE_PATH"]),
         ("{type: glue, glue.id: '7', warehouse: 'gs://b'}", ["ID = '7'", "'gcs://b/'"]),
         (
-            """{uri: 'https://u:pw@rest', warehouse: "o'", credential: 'id:pw'}""",
+            """{uri: 'https://u:pw/x@rest?key=pw', warehouse: "o'", credential: 'id:pw'}""",
             ["URI = 'https://rest' CATALOG_NAME = 'o'''", "TABLE_NAME = 'order__changes'"],
         ),
     ],
