@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 
 _ROW_GROUP_BYTES = 32 << 20
 _SAMPLE_ROWS, _GLANCE_ROWS = 32_768, 1024
+PAGE_VERSION = "1.0"
+"""Newer releases of pyarrow default to 2.0, whose booleans Spark cannot read from Iceberg."""
 
 
 class ParquetFile(NamedTuple):
@@ -84,6 +86,7 @@ def parquet_writer(
         sink,
         sample.schema,
         compression=codecs,
+        data_page_version=PAGE_VERSION,
         write_batch_size=8192,
         # Building a dictionary only to give it up is the dearest part of pyarrow's defaults.
         use_dictionary=[path for path, values in leaves if _repeats(values)],

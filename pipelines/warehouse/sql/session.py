@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 
-from bulk_io.storage import Location
+from bulk_io.storage import PAGE_VERSION, Location
 from pipelines.rows.layout import StoredColumn, own_columns, staged_schema
 from pipelines.warehouse.errors import WarehouseError
 from pipelines.warehouse.model import StagedFile
@@ -119,7 +119,7 @@ class Session(ABC):
         self, columns: Sequence[StoredColumn], batches: Iterable[pa.RecordBatch]
     ) -> Relation:
         path, schema, rows = self.scratch / f"{uuid4().hex}.parquet", staged_schema(columns), 0
-        with pq.ParquetWriter(path, schema) as writer:
+        with pq.ParquetWriter(path, schema, data_page_version=PAGE_VERSION) as writer:
             for batch in batches:
                 writer.write_batch(batch.rename_columns(schema.names).cast(schema))
                 rows += batch.num_rows

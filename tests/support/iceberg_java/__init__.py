@@ -20,10 +20,12 @@ import xxhash
 from bulk_io.testing.java import java_command, maven_jars
 
 ICEBERG_VERSION = "1.12.0"
+# Parquet's reader and writer need Hadoop's Configuration, whatever the file system.
+_HADOOP = [f"org.apache.hadoop:hadoop-client-{name}:3.4.3" for name in ("api", "runtime")]
+_FOR_SPARK = (f"org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:{ICEBERG_VERSION}", *_HADOOP)
 _ARTIFACTS = (
     *(f"org.apache.iceberg:iceberg-{n}:{ICEBERG_VERSION}" for n in ("data", "parquet", "aws")),
-    # Parquet's reader and writer need Hadoop's Configuration, whatever the file system.
-    *(f"org.apache.hadoop:hadoop-client-{name}:3.4.3" for name in ("api", "runtime")),
+    *_HADOOP,
     "org.xerial:sqlite-jdbc:3.54.1.0",
     # S3FileIO loads classes of KMS and STS, though it calls neither.
     *(f"software.amazon.awssdk:{name}:2.59.7" for name in ("s3", "kms", "sts")),
@@ -40,10 +42,20 @@ class JavaIcebergError(Exception):
     """Java threw, or the JVM ended. The message holds its stack trace or its output."""
 
 
-def iceberg_jars() -> Path:
+def iceberg_jars(artifacts: Sequence[str] = _ARTIFACTS) -> Path:
     """The directory that holds the library and its runtime dependencies."""
-    digest = xxhash.xxh32_hexdigest(" ".join(_ARTIFACTS).encode())
-    return maven_jars("Iceberg", f"{ICEBERG_VERSION}-{digest}", _ARTIFACTS)
+    digest = xxhash.xxh32_hexdigest(" ".join(artifacts).encode())
+    return maven_jars("Iceberg", f"{ICEBERG_VERSION}-{digest}", artifacts)
+
+
+def count_as_spark_reads(metadata_location: str) -> int:
+    """Spark's decoder knows fewer encodings than the others. It needs a table with no deletes."""
+    source = str(Path(__file__).with_name("VectorizedScan.java"))
+    command = java_command(source, metadata_location, jars=iceberg_jars(_FOR_SPARK))
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise JavaIcebergError(done.stderr[-4000:])
+    return int(done.stdout)
 
 
 class JavaIceberg:

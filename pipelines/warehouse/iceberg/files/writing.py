@@ -15,7 +15,7 @@ from pyiceberg.typedef import Record
 from pyiceberg.utils.decimal import bytes_to_decimal, unscaled_to_decimal
 from pyroaring import BitMap
 
-from bulk_io.storage import ParquetFile, row_groups, write_parquet_files
+from bulk_io.storage import PAGE_VERSION, ParquetFile, row_groups, write_parquet_files
 from pipelines.rows.layout import KEY_COLUMNS
 from pipelines.warehouse.iceberg.files.storage import Storage
 from pipelines.warehouse.iceberg.files.types import field_id, primitive
@@ -89,7 +89,7 @@ def write_deletes(storage: Storage, data_file: str, positions: BitMap) -> NewFil
     with storage.create(location) as out:
         # Plain numbers, since not every reader has Parquet's delta encoding.
         options = {"compression": "zstd", "use_dictionary": ["file_path"], "store_schema": False}
-        with pq.ParquetWriter(out, _DELETES, **options) as writer:
+        with pq.ParquetWriter(out, _DELETES, data_page_version=PAGE_VERSION, **options) as writer:
             numbers = pa.array(np.asarray(positions.to_array(), np.int64))
             for start in range(0, len(numbers), 2**17):
                 some = numbers[start : start + 2**17]

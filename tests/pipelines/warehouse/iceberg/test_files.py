@@ -10,6 +10,7 @@ import pytest
 from pipelines.rows.target import TargetName
 from pipelines.warehouse.iceberg.tables.ledgers import unpacked
 from tests.pipelines.rows.test_types import HARD_VALUES
+from tests.support.iceberg_java import count_as_spark_reads
 from tests.support.loading import ORDERS, _plain, event, table
 
 ROWS = [(p, 0, f"value {p}") for p in range(400)]
@@ -172,6 +173,8 @@ def test_java_reads_hard_values_as_pyiceberg_does_and_compacts_them(iceberg_load
         for p in range(20)
     ]
     orders.load(rows)
+    lake = orders.warehouse.table("shop.orders")
+    assert count_as_spark_reads(lake.metadata_location) == 20
     orders.sync(dirty=[(19,)])
     lake = orders.warehouse.table("shop.orders")
     by_java, by_python = java_iceberg.table(lake.metadata_location), lake.scan().to_arrow()

@@ -71,8 +71,9 @@ def test_loads_that_change_few_rows(duckdb_loader, iceberg_loader, settings, rul
 
 
 @pytest.mark.parametrize("replaced", [WHOLE_TABLE, [TokenRange(-1, 100)]])
-def test_only_the_rows_that_differ_reach_the_sql(iceberg_loader, given_to_sql, replaced):
-    orders = iceberg_loader()
+@pytest.mark.parametrize("mode", ["mirror", "history"])
+def test_only_the_rows_that_differ_reach_the_sql(iceberg_loader, given_to_sql, replaced, mode):
+    orders = iceberg_loader(mode=mode)
     orders.load(ROWS)
     orders.sync([{"p": 7, "c": 1, "v": "w", "written": 2}])
     given_to_sql.clear()
@@ -81,8 +82,9 @@ def test_only_the_rows_that_differ_reach_the_sql(iceberg_loader, given_to_sql, r
     given_to_sql.clear()
     applied = orders.warehouse.apply(orders.target, changes)
     assert (applied.updated, applied.deleted, applied.unchanged) == (1, 1, 178)
-    assert sum(given_to_sql) == 3  # Both forms of the updated row, and the deleted one.
-    assert orders.select() == ROWS[1:]
+    # Both forms of the updated row, the deleted one, and any past version.
+    assert sum(given_to_sql) == 3 + (mode == "history")
+    orders.holds_exactly(ROWS[1:])
 
 
 def test_a_change_in_any_type_is_seen(iceberg_loader, given_to_sql):
