@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING
 from bulk_io.lazy import public_names
 
 if TYPE_CHECKING:
-    from bulk_io.storage.location import Location, user_path, without_credentials
-    from bulk_io.storage.parquet import PAGE_VERSION, ParquetFile, row_groups, write_parquet_files
+    from bulk_io.storage.location import Location, user_path
+    from bulk_io.storage.parquet import (
+        PAGE_VERSION,
+        ParquetFile,
+        decoded_bytes,
+        row_groups,
+        write_parquet_files,
+    )
 else:
     __getattr__ = public_names(__name__)

@@ -258,7 +258,7 @@ def _remote(_process: int, uri: str) -> tuple[Any, str]:
     try:
         filesystem, path = fs.FileSystem.from_uri(uri)
     except (OSError, ValueError, pa.ArrowException) as error:
-        shown = without_credentials(uri)
+        shown = _without_credentials(uri)
         if isinstance(error, OSError):
             reason = _without_secrets(str(error), uri)
             raise SourceUnavailableError(f"{shown} cannot be opened: {reason}") from None
@@ -275,7 +275,7 @@ def _opened(_process: int, file: StoredFile) -> Any:
     return file.place.filesystem.open_input_file(file.place.path)
 
 
-def without_credentials(uri: str) -> str:
+def _without_credentials(uri: str) -> str:
     """For messages. A `/` in a password would mislead a parser of URIs."""
     scheme, mark, rest = uri.partition("://")
     credentials, _, place = rest.rpartition("@")

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 _ROW_GROUP_BYTES = 32 << 20
 _SAMPLE_ROWS, _GLANCE_ROWS = 32_768, 1024
+_DECODED_BYTES = b"ringsync.decoded_bytes"
 PAGE_VERSION = "1.0"
 """Newer releases of pyarrow default to 2.0, whose booleans Spark cannot read from Iceberg."""
 
@@ -47,15 +48,23 @@ def write_parquet_files(
 ) -> Iterator[ParquetFile]:
     """Each file ends with the row group that takes it past `file_bytes`."""
     while (group := next(groups, None)) is not None:
-        name, footers = new_name(), list[pq.FileMetaData]()
+        name, footers, decoded = new_name(), list[pq.FileMetaData](), 0
         with create(name) as out:
             with parquet_writer(out, group, metadata_collector=footers, **options) as writer:
                 while group is not None:
                     writer.write_table(group)
+                    decoded += group.nbytes
                     del group  # before the next one is built
                     group = next(groups, None) if out.tell() < file_bytes else None
+                writer.add_key_value_metadata({_DECODED_BYTES: str(decoded).encode()})
             size = out.tell()
         yield ParquetFile(name, size, footers[0])
+
+
+def decoded_bytes(footer: pq.FileMetaData) -> int:
+    """What a file takes in memory. Only our own say so, and a dictionary can hide any amount."""
+    encoded = sum(footer.row_group(n).total_byte_size for n in range(footer.num_row_groups))
+    return int((footer.metadata or {}).get(_DECODED_BYTES, encoded))
 
 
 def parquet_writer(

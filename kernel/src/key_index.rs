@@ -11,7 +11,7 @@ pub enum Tokens {
     Bytes(BinaryArray),
 }
 
-/// The three columns of one batch of rows.
+/// The three columns of one batch of rows. They hold no nulls.
 pub struct Keys {
     pub tokens: Tokens,
     pub partitions: BinaryArray,

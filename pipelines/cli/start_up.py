@@ -9,9 +9,17 @@ _OBJECTS_OF_IMPORTS, _OBJECTS_BETWEEN_COLLECTIONS = 500_000, 50_000
 
 
 def collect_seldom() -> None:
-    """At Python's default, collections take a fifth of the imports' time, and free nothing."""
+    """Collecting during the imports takes a fifth of their time, and frees nothing.
+
+    So the first collection waits until they are over, and later ones keep a long run small.
+    """
+
+    def after_the_first(*_: object) -> None:
+        gc.callbacks.remove(after_the_first)
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
     gc.set_threshold(_OBJECTS_OF_IMPORTS)
-    gc.callbacks.append(lambda *_: gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS))
+    gc.callbacks.append(after_the_first)
     atexit.register(gc.freeze)  # The last collection would take as long as a small change does.
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from pydantic import Field, ValidationInfo, model_validator
 
-from bulk_io.storage import without_credentials
 from pipelines.config.types import Section, Text, beside_file
 
 _SQLITE = "sqlite:///"
@@ -60,10 +59,16 @@ class IcebergConfig(Section):
             Path(uri.removeprefix(_SQLITE).partition("?")[0]) if uri.startswith(_SQLITE) else None
         )
 
+    def without_credentials(self, key: str) -> str:
+        """A property that may be a URI, less its user, its password and its query."""
+        # SQLAlchemy takes a `/` in a password.
+        text = re.sub(r"//([^/:]*:[^@]*)?[^/]*@", "//", self.properties.get(key, ""))
+        return text.partition("?")[0]
+
     @property
     def place(self) -> str:
         """Equal for two configurations with one catalog. It holds no credentials."""
-        uri = without_credentials(self.properties.get("uri", ""))
+        uri = self.without_credentials("uri")
         where = (self.properties.get(key, "") for key in ("warehouse", "glue.id", "glue.region"))
         return " ".join(filter(None, ["iceberg", self.catalog, uri, *where]))
 

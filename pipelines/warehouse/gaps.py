@@ -87,6 +87,11 @@ class GapReport:
     row_check: RowCheck | None = None
     write_check: WriteCheck | None = None
 
+    @property
+    def has_checks(self) -> bool:
+        """Whether the load is to hold the rows that it changes against the events."""
+        return bool(self.row_check or self.write_check)
+
     def __or__(self, other: GapReport) -> GapReport:
         return GapReport(
             tuple(dict.fromkeys(self.found + other.found)),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from bulk_io.storage import without_credentials
 from pipelines.config import Config, is_pattern
 from pipelines.config.iceberg import IcebergConfig
 from pipelines.rows.dialect import quote
@@ -80,7 +79,7 @@ def _relations(config: Config) -> Iterator[Relation]:
 
 def _integration(iceberg: IcebergConfig) -> list[str]:
     def given(key: str) -> str:
-        value = without_credentials(iceberg.properties.get(key, ""))
+        value = iceberg.without_credentials(key)
         return literal(value) if value else _BLANK
 
     if iceberg.kind == "glue":

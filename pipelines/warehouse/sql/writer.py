@@ -23,7 +23,8 @@ def write_rows(load: Load, apply: str, check_deletes: DeleteCheck) -> Applied:
     version, staged = load.changes.version + 1, load.staged
     session, tables = load.session, load.relations.holding_rows(apply)
     mode = MODES[load.layout.target.mode](load)
-    if staged.is_full and not any(
+    needs_outcomes = load.changes.gaps.has_checks or not staged.is_full
+    if not needs_outcomes and not any(
         session.has_rows(t, load.own.sql, load.own.parameters) for t in tables
     ):
         check_deletes(mode, {"inserted": staged.kept_count})

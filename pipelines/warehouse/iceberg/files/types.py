@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import count
+from itertools import chain, count, repeat
 
 import pyarrow as pa
 from pyiceberg import types
@@ -11,7 +11,7 @@ from pyiceberg.schema import Schema
 
 from pipelines.rows.layout import StoredColumn
 from pipelines.rows.nested import parts_of
-from pipelines.rows.numbers import Scale, places, with_scales
+from pipelines.rows.numbers import DECIMAL, VARINT, Scale, places, with_scales
 from pipelines.rows.types import sql_type
 from pipelines.warehouse.migrate.scales import best_scale
 from pipelines.warehouse.sql.dialect import ICEBERG
@@ -51,6 +51,14 @@ def stored_types(
         return with_scales(kind.numbers, (scales or {}).get(column.name, usual))
 
     return {column.name: widened(stored(column)) for column in columns}
+
+
+def scales_in(kind: pa.DataType, shape: pa.DataType) -> Iterator[Scale]:
+    """Those of a stored type, for each number in the shape. Someone may have retyped the column."""
+    if shape in (DECIMAL, VARINT):
+        yield kind.scale if shape == DECIMAL and pa.types.is_decimal(kind) else 0
+    for part, own in zip(parts_of(shape), chain(parts_of(kind), repeat(pa.null())), strict=False):
+        yield from scales_in(own, part)
 
 
 def widened(kind: pa.DataType) -> pa.DataType:

@@ -25,7 +25,13 @@ from pipelines.warehouse.errors import WarehouseError
 from pipelines.warehouse.forgetting.keep import has_old_past
 from pipelines.warehouse.iceberg.files.ranges import Bounds, cut, meets, stored_ranges
 from pipelines.warehouse.iceberg.files.reading import TableFiles
-from pipelines.warehouse.iceberg.files.types import arrow_schema, columns_of, stored_types
+from pipelines.warehouse.iceberg.files.types import (
+    Columns,
+    arrow_schema,
+    columns_of,
+    scales_in,
+    stored_types,
+)
 from pipelines.warehouse.iceberg.files.writing import NewFile
 from pipelines.warehouse.iceberg.merging.merge_task import run_merge
 from pipelines.warehouse.iceberg.merging.plan import Merged, MergeTask, Plan, Purpose, Rewrites
@@ -98,9 +104,8 @@ class Merge:
         layout, tables, before, changes = self._layout, self._tables, self._before, self._changes
         is_loaded = tables.public.has_snapshot or bool(self._placed)
         present = columns_of(tables.public.schema) if is_loaded else {}
-        wanted = stored_types(layout.table_columns, scales)
-        if scales is None:
-            wanted |= {name: present[name] for name in self._keeping_scales() & present.keys()}
+        likely = self._kept_scales(present) if scales is None else scales
+        wanted = stored_types(layout.table_columns, likely)
         is_retyped = any(present.get(name, kind) != kind for name, kind in wanted.items())
         spare = present.keys() - wanted.keys()
         is_dropping = changes.is_full and bool(spare and spare - loaded_names(layout, self._others))
@@ -128,14 +133,14 @@ class Merge:
             is_past_due=bool(before and has_old_past(layout.target, before, changes.as_of)),
         )
 
-    def _keeping_scales(self) -> set[str]:
-        """The columns of numbers that are likely to have the right type already."""
+    def _kept_scales(self, present: Columns) -> dict[str, tuple[Scale, ...]]:
+        """Those of the columns of numbers that are likely to have the right type already."""
         now, layouts = self._layout.stored.columns, [self._ledger.layout]
         layouts += [] if self._is_settled else self._others
         return {
-            column.name
+            column.name: tuple(scales_in(present[column.name], column.type.numbers))
             for column in self._layout.columns
-            if column.type.has_scales
+            if column.type.has_scales and column.name in present
             if any(
                 each and each.columns.get(column.origin) == now[column.origin] for each in layouts
             )

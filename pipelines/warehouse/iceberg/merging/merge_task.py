@@ -17,6 +17,9 @@ from pipelines.warehouse.iceberg.merging.reach import reached, staged_parts
 from pipelines.warehouse.iceberg.merging.unchanged import sift
 from pipelines.warehouse.model import Applied
 
+_MOST_BYTES_SORTED = 2**30
+"""Arrow cannot put 2 GiB of text in order."""
+
 
 def run_merge(task: MergeTask) -> Merged:
     with task.tables["public"].storage.reaching():
@@ -38,15 +41,20 @@ def _merge(task: MergeTask, staged: Mapping[str, pa.Table], stored: Iterator[Pic
     return merge_in_sql(task, staged, picked)
 
 
+def _has_more_than_rows(task: MergeTask, staged: Mapping[str, pa.Table]) -> bool:
+    """Whether the SQL has other work than to insert the staged rows."""
+    plan, changes, target = task.plan, task.changes, task.plan.layout.target
+    # A full load may also alter columns, the side tables and the ledgers of other tenants.
+    may_migrate = not task.keeps_columns or len(task.tables) > 1 or target.name.is_shared
+    has_side_work = target.sets_aside or staged["events"].num_rows or plan.is_past_due
+    is_special = plan.purpose != "write" or not plan.is_routine or changes.gaps.has_checks
+    return bool(is_special or has_side_work or (changes.is_full and may_migrate))
+
+
 def _append(task: MergeTask, staged: Mapping[str, pa.Table]) -> Merged | None:
     """For tokens in which no stored row is reached. None if the SQL still has work to do."""
     plan, changes, layout = task.plan, task.changes, task.plan.layout
-    has_checks = changes.gaps.row_check or changes.gaps.write_check
-    is_usual = plan.is_routine and plan.purpose == "write"
-    has_side_work = layout.target.sets_aside or staged["events"].num_rows or plan.is_past_due
-    # A full load also looks through the side tables, and at the columns of other sources.
-    is_alone = len(task.tables) == 1 and task.keeps_columns and not layout.target.name.is_shared
-    if (changes.is_full and not is_alone) or has_checks or has_side_work or not is_usual:
+    if _has_more_than_rows(task, staged) or staged["rows"].nbytes > _MOST_BYTES_SORTED:
         return None
     assert changes.stamp is not None
     rows, schema = staged["rows"], plan.schemas["public"]

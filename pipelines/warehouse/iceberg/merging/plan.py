@@ -61,8 +61,8 @@ class Plan:
     def reads_all_own(self, changes: ChangeSet, role: str = "public") -> bool:
         """Whether any of the source's stored rows may change. Sealed keys show no range."""
         is_sealed = role != "changelog" and KeySeal(self.layout.target).partition
-        is_unusual = self.rewrites != "changed rows" or self.purpose == "count digits"
-        return bool(changes.is_full or is_unusual or (is_sealed and changes.replaced))
+        is_whole = self.rewrites != "changed rows" or self.purpose == "count digits"
+        return bool(changes.is_full or is_whole or (is_sealed and changes.replaced))
 
     def reads_all_of(self, role: str) -> bool:
         return self.rewrites_all_of(role) or (self.purpose, role) == ("count digits", "public")

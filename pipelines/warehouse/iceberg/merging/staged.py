@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from bulk_io.engines import REQUESTS_AT_ONCE, ThreadEngine
 from bulk_io.ring import TokenRange
+from bulk_io.storage import decoded_bytes
 from pipelines.rows.layout import Layout, staged_schema
 from pipelines.rows.target import staged_event_schema
 from pipelines.warehouse.iceberg.files.ranges import Bounds, meets, tokens_in
@@ -25,7 +26,7 @@ class Footer(NamedTuple):
     file: StagedFile
     rows: int
     size: int
-    """Before compression."""
+    """In memory."""
     bounds: Bounds
 
 
@@ -39,8 +40,7 @@ def part_schemas(layout: Layout) -> dict[str, pa.Schema]:
 def read_footers(layout: Layout, files: Sequence[StagedFile]) -> list[Footer]:
     def footer(file: StagedFile) -> Footer:
         with _opened(file) as parquet:
-            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-            size = sum(group.total_byte_size for group in groups)
+            size = decoded_bytes(parquet.metadata)
             return Footer(file, parquet.metadata.num_rows, size, Bounds.around(_bounds(parquet)))
 
     files = [file for file in files if file.rows]

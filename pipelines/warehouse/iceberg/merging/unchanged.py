@@ -23,6 +23,7 @@ from pipelines.warehouse.iceberg.files.new_rows import as_new_rows, first_expiry
 from pipelines.warehouse.iceberg.merging.choosing import Picked
 from pipelines.warehouse.iceberg.merging.plan import Merged, MergeTask, earliest
 
+_MOST_PARTS = 4
 _MOST_BYTES_LEFT = 512 * 2**20
 """Beyond that, DuckDB gets all stored rows, since it can spill them."""
 
@@ -92,17 +93,32 @@ def _are_same(task: MergeTask, rows: pa.Table, numbers: np.ndarray, stored: pa.T
     assert stamp is not None
     skipped = {*KEY_COLUMNS, *stamped_columns(layout)}
     compared = pa.schema(field for field in stored.schema if field.name not in skipped)
-    values = stored.select(compared.names).combine_chunks().to_batches()[0]
     same, first = np.zeros(len(numbers), np.bool_), 0
-    for batch in rows.to_batches():
-        last = first + batch.num_rows
-        if len(own := np.flatnonzero((numbers >= first) & (numbers < last))):
-            new, differs = as_new_rows(_at(batch, numbers[own] - first), layout, compared, stamp)
-            for columns in zip(new.columns, _at(values, own).columns, strict=True):
+    for batch in stored.select(compared.names).to_batches():
+        named = numbers[first : first + batch.num_rows]
+        own = np.flatnonzero(named >= 0)
+        own = own[np.argsort(named[own], kind="stable")]
+        for staged in _gathered(rows, named[own]):
+            some, own = np.split(own, [staged.num_rows])
+            new, differs = as_new_rows(staged, layout, compared, stamp)
+            for columns in zip(new.columns, _at(batch, some).columns, strict=True):
                 differs |= differing(*columns)
-            same[own] = ~differs
-        first = last
+            same[some + first] = ~differs
+        first += batch.num_rows
     return same
+
+
+def _gathered(rows: pa.Table, numbers: np.ndarray) -> list[pa.RecordBatch]:
+    """The rows with these ascending numbers. Arrow's `take` would first copy all of them."""
+    batches = rows.to_batches()
+    firsts = np.cumsum([0, *map(len, batches[:-1])])
+    shares = zip(
+        batches, firsts, np.split(numbers, np.searchsorted(numbers, firsts[1:])), strict=True
+    )
+    parts = [_at(batch, own - first) for batch, first, own in shares if len(own)]
+    # Hashed keys scatter them over all batches, and each comparison has its overhead.
+    is_scattered = len(parts) > _MOST_PARTS
+    return pa.Table.from_batches(parts).combine_chunks().to_batches() if is_scattered else parts
 
 
 def _at(batch: pa.RecordBatch, numbers: np.ndarray) -> pa.RecordBatch:

@@ -113,7 +113,7 @@ class TargetTables:
 
     @property
     def stored(self) -> ledgers.StoredLedger:
-        """Not to be changed, as it is parsed once for each commit."""
+        """Callers share it, so copy it to change it."""
         if (public := self.tables.get("public")) not in self._ledgers:
             self._ledgers[public] = ledgers.read_ledger(self.properties, self.name)
         return self._ledgers[public]

@@ -99,3 +99,17 @@ def test_dbt_sources_leave_the_quoting_to_the_adapter(config_of, tmp_path):
     ]
     assert (source["schema"], source.keys() & {"quoting", "database"}) == ("shop", set())
     assert [table["identifier"] for table in source["tables"]] == ["order", "order__changes"]
+
+
+@pytest.mark.parametrize(
+    ("uri", "shown"),
+    [
+        ("postgresql://u:p/w@h:1/db?password=x", "postgresql://h:1/db"),
+        ("postgresql://h/db?user=a@b", "postgresql://h/db"),
+        ("https://u:p@w@h/api", "https://h/api"),
+        ("https://h/api/@team", "https://h/api/@team"),
+        ("sqlite:////home/a@corp/catalog.db", "sqlite:////home/a@corp/catalog.db"),
+    ],
+)
+def test_a_catalog_is_known_by_its_uri_without_credentials(config_of, uri, shown):
+    assert config_of(f"{{uri: '{uri}'}}").warehouse.place.split()[2] == shown

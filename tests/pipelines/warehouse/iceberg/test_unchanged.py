@@ -4,12 +4,16 @@ from dataclasses import replace
 from random import Random
 
 import pytest
+from pyiceberg import types
 
 from bulk_io.ring import Partitioner, TokenRange
 from pipelines.rows.target import TargetName
+from pipelines.sync.run.staging import Folder
 from pipelines.warehouse.errors import WarehouseError
+from pipelines.warehouse.gaps import GapReport, RowCheck, WriteCheck
+from pipelines.warehouse.iceberg.merging.staged import read_footers
 from pipelines.warehouse.iceberg.merging.workspace import Workspace
-from pipelines.warehouse.model import WHOLE_TABLE, Removals
+from pipelines.warehouse.model import WHOLE_TABLE, Removals, StagedFile
 from tests.pipelines.rows.test_types import HARD_VALUES
 from tests.support.loading import NOW, table
 
@@ -140,3 +144,55 @@ def test_beyond_what_fits_memory_the_sql_gets_all_rows(iceberg_loader, given_to_
     changes = replace(orders.changes(ROWS[1:]), replaced=WHOLE_TABLE)
     assert orders.warehouse.apply(orders.target, changes).unchanged == 179
     assert orders.select() == ROWS[1:] and sum(given_to_sql) > 50
+
+
+@pytest.mark.parametrize("stored", [ROWS, []])
+@pytest.mark.parametrize(
+    "report",
+    [GapReport(row_check=RowCheck(1, deletions=True)), GapReport(write_check=WriteCheck(1, 5))],
+)
+def test_a_new_row_with_no_event_is_a_gap(duckdb_loader, iceberg_loader, report, stored):
+    for orders in (make(changelog=True) for make in (duckdb_loader, iceberg_loader)):
+        orders.load(stored)
+        changes = orders.changes([*stored, {"p": 99, "c": 0, "written": 9}], replaced=WHOLE_TABLE)
+        orders.warehouse.apply(orders.target, replace(changes, gaps=report))
+        assert len(orders.warehouse.gaps(orders.target.name)) == 1
+
+
+@pytest.mark.parametrize("is_emptied", [False, True])
+@pytest.mark.parametrize(
+    "kind",
+    [types.DateType(), types.DoubleType(), types.StringType(), types.DecimalType(10, 2)],
+    ids=str,
+)
+def test_numbers_that_someone_has_retyped_get_their_type_again(iceberg_loader, kind, is_emptied):
+    orders = iceberg_loader(table("v decimal, w map<varint, decimal>"))
+    rows = [{"p": 1, "c": 0, "v": "12345678901234567890.25", "w": [("7", "1.5")]}]
+    orders.load(rows)
+    lake = orders.warehouse.table("shop.orders")
+    if is_emptied:
+        lake.delete()
+    lake.update_schema().delete_column("v").delete_column("w").commit()
+    lake.update_schema().add_column("v", kind).add_column("w", kind).commit()
+    orders.load(rows)
+    orders.holds_exactly(rows)
+    assert str(lake.refresh().schema().find_type("v")) == "decimal(38, 9)"
+
+
+def test_rows_that_are_scattered_over_many_staged_files(iceberg_loader, given_to_sql):
+    orders = iceberg_loader()
+    orders.load(ROWS)
+    rows = [(0, 0, "new"), *ROWS[1:]]
+    files = [orders.stage(orders.prepared(rows[first::9])) for first in range(9)]
+    given_to_sql.clear()
+    orders.warehouse.apply(orders.target, replace(orders.changes(replaced=WHOLE_TABLE), rows=files))
+    assert (sum(given_to_sql), orders.select()) == (2, rows)
+
+
+def test_tasks_are_sized_by_what_a_dictionary_hides(iceberg_loader, tmp_path):
+    orders, folder = iceberg_loader(), Folder(str(tmp_path))
+    batch = orders.prepared([(p, 0, "x" * 10_000) for p in range(1000)])
+    [file] = folder.write_parquet("rows", [batch])
+    layout = orders.warehouse.preparation(orders.target).layout
+    [footer] = read_footers(layout, [StagedFile(folder.location(file.name), file.rows)])
+    assert file.size < 10**5 and footer.size > 10**7
