@@ -22,6 +22,8 @@ from pipelines.sync.runner import sync_table
 from tests.support.iceberg_java import JavaIceberg
 
 _SCANS = 5
+_ADDITIONS = 15
+"""One takes less time than two starts of Python differ by, so it needs more turns."""
 
 
 class _Step(NamedTuple):
@@ -40,12 +42,12 @@ def into_iceberg(
         cluster.fill(name, table, rows)
         copy = Copy(cluster.sandbox, name, "iceberg")
 
-        def timed(*steps: _Step) -> list[Cost]:
+        def timed(*steps: _Step, turns: int = repeats) -> list[Cost]:
             """In turns, so that a machine which speeds up or slows down does so for all."""
-            turns = [[step.act(turn) for step in steps] for turn in range(repeats)]
+            rounds = [[step.act(turn) for step in steps] for turn in range(turns)]
             return [
                 results.note(f"{case}: {step.name}", typical(costs), step.changed)
-                for step, costs in zip(steps, zip(*turns, strict=True), strict=True)
+                for step, costs in zip(steps, zip(*rounds, strict=True), strict=True)
             ]
 
         def add(turn: int) -> Cost:
@@ -64,7 +66,9 @@ def into_iceberg(
         )
         results.judge("full load, times export", case, full.cpu / floor.cpu, 1.3, 1.1, "x")
         new, idle = timed(
-            _Step("1% new rows", add, (many, 0, 0)), _Step("idle", lambda _: copy.sync())
+            _Step("1% new rows", add, (many, 0, 0)),
+            _Step("idle", lambda _: copy.sync()),
+            turns=_ADDITIONS,
         )
         share = 100 * (new.cpu - idle.cpu) / (full.cpu - idle.cpu)
         results.judge("1% new rows, CPU", case, share, 10, 3, "%")
@@ -93,7 +97,7 @@ def into_iceberg(
             }.items():
                 lakes = [_loaded(each, name) for each in (copy, fresh)]
                 turns = [[scan(lake) for lake in lakes] for _ in range(_SCANS)]
-                assert {count for turn in turns for count, _ in turn} == {rows + repeats * many}
+                assert {count for turn in turns for count, _ in turn} == {rows + _ADDITIONS * many}
                 worn, clean = (median(turn[n][1] for turn in turns) for n in (0, 1))
                 measure = f"scan by {reader} after {syncs} syncs, times a fresh one"
                 results.judge(measure, case, worn / clean, 1.5, 1.2, "x")

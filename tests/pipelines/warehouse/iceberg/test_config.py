@@ -4,6 +4,7 @@ from typer.testing import CliRunner
 
 from bulk_io.errors import UsageError
 from pipelines.cli import app
+from pipelines.cli.init import _warehouse
 from pipelines.config import load_config
 
 
@@ -88,6 +89,12 @@ def test_the_sql_for_snowflake(config_of, tmp_path, section, parts):
     assert [part for part in parts if part not in sql] == []
     assert 'CREATE ICEBERG TABLE IF NOT EXISTS "CASSANDRA"."SHOP"."ORDER"\n' in sql
     assert "pw" not in sql and not (tmp_path / "catalog.db").exists()
+
+
+def test_a_place_under_an_unknown_user_is_a_plain_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    section = _warehouse(None, "~nobody-here/lake", "", "")["iceberg"]
+    assert section["warehouse"] == f"{tmp_path}/~nobody-here/lake"
 
 
 def test_dbt_sources_leave_the_quoting_to_the_adapter(config_of, tmp_path):
