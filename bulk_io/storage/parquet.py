@@ -48,9 +48,9 @@ def write_parquet_files(
 ) -> Iterator[ParquetFile]:
     """Each file ends with the row group that takes it past `file_bytes`."""
     while (group := next(groups, None)) is not None:
-        name, footers, decoded = new_name(), list[pq.FileMetaData](), 0
+        name, decoded = new_name(), 0
         with create(name) as out:
-            with parquet_writer(out, group, metadata_collector=footers, **options) as writer:
+            with parquet_writer(out, group, **options) as writer:
                 while group is not None:
                     writer.write_table(group)
                     decoded += group.nbytes
@@ -58,7 +58,8 @@ def write_parquet_files(
                     group = next(groups, None) if out.tell() < file_bytes else None
                 writer.add_key_value_metadata({_DECODED_BYTES: str(decoded).encode()})
             size = out.tell()
-        yield ParquetFile(name, size, footers[0])
+        # With `metadata_collector`, a full disk would come out as an error about the footer.
+        yield ParquetFile(name, size, writer.writer.metadata)
 
 
 def decoded_bytes(footer: pq.FileMetaData) -> int:
