@@ -26,7 +26,7 @@ from pipelines.warehouse.iceberg.files.types import labels
 from pipelines.warehouse.iceberg.files.writing import NewFile
 from pipelines.warehouse.iceberg.inspection import check_target
 from pipelines.warehouse.iceberg.merging.merge import Merge
-from pipelines.warehouse.iceberg.merging.plan import Merged, earliest
+from pipelines.warehouse.iceberg.merging.plan import Merged
 from pipelines.warehouse.iceberg.merging.settling import settle
 from pipelines.warehouse.iceberg.placement import placed_files
 from pipelines.warehouse.iceberg.tables.catalog import Lake
@@ -35,7 +35,7 @@ from pipelines.warehouse.iceberg.tables.table import FileChanges
 from pipelines.warehouse.iceberg.tables.target_tables import TargetTables, despite_conflicts
 from pipelines.warehouse.migrate.lineage import past_columns
 from pipelines.warehouse.model import Applied, ChangeSet, Removals
-from pipelines.warehouse.sql.drift import drifted_meanwhile
+from pipelines.warehouse.sql.drift import drifted_meanwhile, earliest
 from pipelines.warehouse.sql.ledger import fence_lost
 from pipelines.warehouse.sql.modes import require_few_losses
 from pipelines.warehouse.transaction import require_loadable

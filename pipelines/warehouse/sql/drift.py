@@ -29,14 +29,17 @@ def measure(session: Session, layout: Layout) -> TableFigures:
     loaded = {session.dialect.stored_name(column.name) for column in layout.table_columns}
     columns = session.describe(Relations.of(name).holding_rows(layout.target.apply)[0]) or {}
     figures = _row_figures(session, name, layout.stored)
-    expiries = [each.next_expiry for each in figures.values() if each.next_expiry is not None]
     return TableFigures(
         columns=[(column, kind) for column, kind in columns.items() if column in loaded],
         rows={role: (each.rows, each.newest) for role, each in figures.items()},
-        next_expiry=min(expiries, default=None),
+        next_expiry=earliest(each.next_expiry for each in figures.values()),
         live_rows=figures["public"].rows if "public" in figures else None,
         types={c.origin: (session.dialect.stored_name(c.name), c.type.sql) for c in layout.columns},
     )
+
+
+def earliest(times: Iterable[int | None]) -> int | None:
+    return min((time for time in times if time is not None), default=None)
 
 
 @contextmanager

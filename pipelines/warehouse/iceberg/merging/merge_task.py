@@ -24,7 +24,7 @@ _MOST_BYTES_SORTED = 2**30
 def run_merge(task: MergeTask) -> Merged:
     with task.tables["public"].storage.reaching():
         staged = staged_parts(task)
-        if sifted := sift(task, staged, reached(task, "public", staged)):
+        if sifted := sift(task, staged):
             staged["rows"] = sifted.staged
             return sifted.counted_in(_merge(task, staged, iter(sifted.stored)))
         return _merge(task, staged, reached(task, "public", staged))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -104,7 +104,3 @@ class Merged:
     frees_rows: bool = False
     """Rows that an earlier scale kept out may fit the new one."""
     others_need_full_load: bool = False
-
-
-def earliest(times: Iterable[int | None]) -> int | None:
-    return min((time for time in times if time is not None), default=None)

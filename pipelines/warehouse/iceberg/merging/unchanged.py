@@ -6,7 +6,7 @@ copying them into DuckDB and comparing them there costs several times a first lo
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,7 +21,9 @@ from pipelines.rows.layout import END_COLUMNS, KEY_COLUMNS
 from pipelines.rows.values import mask
 from pipelines.warehouse.iceberg.files.new_rows import as_new_rows, first_expiry, stamped_columns
 from pipelines.warehouse.iceberg.merging.choosing import Picked
-from pipelines.warehouse.iceberg.merging.plan import Merged, MergeTask, earliest
+from pipelines.warehouse.iceberg.merging.plan import Merged, MergeTask
+from pipelines.warehouse.iceberg.merging.reach import reached
+from pipelines.warehouse.sql.drift import earliest
 
 _MOST_PARTS = 4
 _MOST_BYTES_LEFT = 512 * 2**20
@@ -47,9 +49,7 @@ class Sifted(NamedTuple):
         )
 
 
-def sift(
-    task: MergeTask, staged: Mapping[str, pa.Table], picked: Iterable[Picked]
-) -> Sifted | None:
+def sift(task: MergeTask, staged: Mapping[str, pa.Table]) -> Sifted | None:
     """None if the SQL has to see all rows."""
     plan, rows = task.plan, staged["rows"]
     if not (task.changes.replaced and rows.num_rows and plan.is_routine and task.keeps_columns):
@@ -57,7 +57,7 @@ def sift(
     index, is_barred = KeyIndex(rows.select(KEY_COLUMNS)), _has_other_work(task, staged)
     matches, is_same = np.zeros(rows.num_rows, np.int32), np.zeros(rows.num_rows, np.bool_)
     end, left, size = END_COLUMNS.get(plan.layout.target.mode), list[Picked](), 0
-    for location, positions, stored in picked:
+    for location, positions, stored in reached(task, "public", staged):
         numbers = index.find(stored.select(KEY_COLUMNS))
         if end:
             numbers = np.where(mask(stored[end].is_null()), numbers, -1)
